@@ -2,7 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from cfbench.target import Target
 
 CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -13,3 +15,9 @@ Positive = Annotated[float, Field(strict=True, gt=0)]
 NonNegative = Annotated[float, Field(strict=True, ge=0)]
 Share = Annotated[float, Field(strict=True, ge=0, le=1)]
 Decay = Annotated[float, Field(strict=True, ge=0, lt=1)]
+
+# From Python, a class or function alone stands for a `_target_` without arguments.
+Code = Annotated[
+    Target,
+    BeforeValidator(lambda code: Target(code) if callable(code) and type(code) is not Target else code),
+]

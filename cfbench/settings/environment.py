@@ -7,22 +7,21 @@ import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from cfbench.schema import CHECKED, Count, Seed
+from cfbench.schema import CHECKED, Code, Count, Seed
 from cfbench.settings.episodes import Episodes
 from cfbench.settings.examples import Examples, digest
 from cfbench.settings.prediction import ValuePrediction
 from cfbench.settings.rollouts import World
 from cfbench.settings.states import States
 from cfbench.settings.survey import Survey, episode_seeds, take_survey, valued_states
-from cfbench.target import Target
 
 
 @dataclass(frozen=True, config=CHECKED)
 class GymnasiumPrediction(ValuePrediction):
     """`conf/setting/gymnasium.yaml` explains each field."""
 
-    environment: str | Target
-    policy: Target | None
+    environment: str | Code
+    policy: Code | None
     step_limit: Annotated[Count, Field(le=1_000_000)]
     truncation_ends: bool
     test_size: Annotated[Count, Field(le=100_000)]

@@ -11,6 +11,7 @@ import cfbench
 from cfbench.config.compose import compose
 from cfbench.config.keywords import compose_keywords
 from cfbench.tracking import is_logged
+from tests.settings import toys
 from tests.support import assert_same, make_job
 from tests.tracking.views import embedded_client, runs_of
 
@@ -145,6 +146,14 @@ def test_a_notebooks_model_method_setting_and_metric(run, restart_notebook):
     )
     assert result.choices.items() >= {"setting": "MyCar", "method": "MyPull", "model": "Net"}.items()
     assert result.outcome.ok.all() and result.outcome.curves.keys() == {"rmsve", "highest_value"}
+
+
+def test_an_environment_and_a_policy_need_no_dictionary(run):
+    parts = {"environment": toys.Corridor, "policy": toys.always}
+    bare = run("setting=gymnasium", setting=parts)
+    spelt = run("setting=gymnasium", setting={key: {"_target_": code} for key, code in parts.items()})
+    assert bare.outcome.summaries["total_steps"] == [4]
+    assert bare.block_folder == spelt.block_folder
 
 
 def test_a_config_dir_adds_options(run, tmp_path):
