@@ -1,5 +1,6 @@
 """Running a sweep or a study to its end, or to Ctrl-C. A single job is a sweep of one."""
 
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,7 +70,7 @@ def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> No
     place = [line for line in overrides if parse(line).key_or_group == "results_dir"]
     config = composer.configure(sweeper.hydra_overrides + place)
     results_dir = Path(str(resolve(config)["results_dir"])).expanduser().absolute()
-    name = sweeper.name = Path(choice).name.removesuffix(".yaml").removesuffix(".yml")
+    name = sweeper.name = re.sub(r"(?i)\.ya?ml$", "", Path(choice).name)
     with _set_up(sweeper, config):
         page = run_study(study, changes + overrides, sweeper, name, results_dir)
     if page:

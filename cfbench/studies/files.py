@@ -25,7 +25,7 @@ def read_study(name: str, overrides: Sequence[str] = (), config_dirs: Sequence[P
 
 
 def _find(name: str, folders: Sequence[Path], base: Path) -> Path:
-    if name.endswith((".yaml", ".yml")):
+    if name.lower().endswith((".yaml", ".yml")):
         if (path := base / Path(name).expanduser()).is_file():
             return path
         raise ConfigError(

@@ -87,6 +87,11 @@ def test_a_bom_and_crlf_change_nothing(tmp_path):
     assert study["comparisons"]["car"]["tune"]["optimizer.lr"][1] == 0.001
 
 
+def test_an_extension_may_be_in_capitals(tmp_path):
+    (tmp_path / "LOUD.YAML").write_text(SMALL)
+    assert read_study(str(tmp_path / "LOUD.YAML")) == read(tmp_path, SMALL)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
