@@ -125,8 +125,10 @@ def fit_scales(figure: Figure) -> None:
 def _compress(axes: Axes, values: np.ndarray) -> None:
     """Where a few values dwarf the rest, make the axis logarithmic, or so on both sides of zero."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    if len(sizes) and sizes.max() > max(1, 20 * np.median(sizes)):
-        if np.nanmin(values) > 0:
+    positive = not (values <= 0).any()
+    ratio = 10 if positive else 20  # a symmetric scale is harder to read, so it waits longer
+    if len(sizes) and sizes.max() > max(1, ratio * np.median(sizes)):
+        if positive:
             axes.set_yscale("log")
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if sizes.max() < 300 * sizes.min() else (1,)))
         else:
