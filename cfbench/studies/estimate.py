@@ -67,7 +67,21 @@ def _seconds_a_seed(job: Job) -> float:
     """Time the start of one stack of seeds. The first pilot pays for compiling and loading."""
     seeds = list(job.seeds[: job.engine.stack_size])
     _pilot(job, seeds[:1], 0)
+    if next(job.experiment.setting.stream(seeds[:1])).length is None:
+        return _time_whole_seeds(job)
     return _pilot(job, seeds, PILOT_SECONDS) / len(seeds)
+
+
+def _time_whole_seeds(job: Job) -> float:
+    """Where a phase lasts until it is learned, its start does not tell how long it will be."""
+    began = time.process_time()
+    times = []
+    for seed in job.seeds:
+        run_stack(job.experiment, job.engine, [seed], lambda share: None)
+        times.append(time.process_time() - began)
+        if times[-1] >= PILOT_SECONDS:
+            break
+    return times[-1] / len(times)
 
 
 def _pilot(job: Job, seeds: list[int], seconds: float) -> float:
