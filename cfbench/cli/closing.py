@@ -31,6 +31,9 @@ def print_study(entries: Sequence[Entry], page: Path) -> None:
 
 def print_interruption(entries: Sequence[Entry]) -> None:
     console = _console(stderr=True)
+    if not entries:
+        console.print("Stopped before any job began.")
+        return
     _print_jobs(console, entries)
     console.print(
         "Stopped. Finished blocks of seeds are saved: run the same command again to resume.", soft_wrap=True

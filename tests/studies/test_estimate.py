@@ -3,8 +3,10 @@
 import re
 from types import SimpleNamespace
 
+import pytest
+
 from cfbench.settings.mastery import MasteryPhase
-from cfbench.studies import estimate, run_study
+from cfbench.studies import pilot, run_study
 from tests.studies.local import Runner, read, sections
 
 DIGITS = """
@@ -17,10 +19,10 @@ comparisons:
 """
 
 
-def test_phases_that_last_until_they_are_learned_are_estimated_within_a_fifth(
-    tmp_path, data_dir, monkeypatch, capsys
-):
-    minutes = []  # an update takes one
+@pytest.fixture
+def minutes(monkeypatch):
+    """An update takes one."""
+    minutes = []
     advance = MasteryPhase.advance
 
     def counting(phase, stretch, hits):
@@ -28,12 +30,28 @@ def test_phases_that_last_until_they_are_learned_are_estimated_within_a_fifth(
         advance(phase, stretch, hits)
 
     monkeypatch.setattr(MasteryPhase, "advance", counting)
-    monkeypatch.setattr(estimate, "time", SimpleNamespace(process_time=lambda: 60 * sum(minutes)))
-    monkeypatch.setattr(estimate, "PILOT_SECONDS", 60 * 3000)
+    monkeypatch.setattr(pilot, "time", SimpleNamespace(process_time=lambda: 60 * sum(minutes)))
+    monkeypatch.setattr(pilot, "PILOT_SECONDS", 60 * 2000)
+    monkeypatch.setattr(pilot, "LONGEST_SECONDS", 60 * 2000)
+    return minutes
+
+
+def test_phases_that_last_until_they_are_learned_are_estimated_within_a_fifth(
+    tmp_path, data_dir, minutes, capsys
+):
     runner, data = Runner(tmp_path), f"data_dir={data_dir}"
 
     run_study(read(tmp_path, DIGITS, "study.dry_run=true"), [data], runner, "mine", tmp_path)
-    estimated = float(re.search(r"roughly\s+([\d.]+)", capsys.readouterr().out)[1])
+    printed = capsys.readouterr().out
+    estimated = float(re.search(r"roughly\s+([\d.]+)", printed)[1])
+    assert "+" not in printed
     minutes.clear()
     sections(read(tmp_path, DIGITS), runner, data)
     assert 0.8 < estimated / sum(minutes) < 1.2
+
+
+def test_a_seed_that_hardly_learns_is_not_waited_for(tmp_path, data_dir, minutes, capsys):
+    overrides = [f"data_dir={data_dir}", "optimizer.lr=2**-30"]
+    run_study(read(tmp_path, DIGITS, "study.dry_run=true"), overrides, Runner(tmp_path), "mine", tmp_path)
+    assert 2000 <= sum(minutes) <= 2000 + 5 * (pilot.WARM_UP_STRETCHES + 1)
+    assert "A row with + may take far longer" in capsys.readouterr().out
