@@ -41,6 +41,8 @@ def _of_result(entry: Entry) -> Iterator[tuple[str, str]]:
     if (result := entry.result) is None:
         if not (entry.selection and entry.selection.winner is None):
             yield "the job failed for", ""
+    elif not result.outcome.ok.any():
+        yield "there is no good seed, and so no mean, for", losses(result)
     elif losses(result):
         yield "means leave out seeds, which may flatter", f"{losses(result)} of {result.num_seeds}"
     elif result.num_seeds == 1:

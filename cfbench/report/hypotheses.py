@@ -18,7 +18,8 @@ def hypotheses_table(section: Section) -> Table:
     ]
     caption = (
         "t-tests, paired by seed where two quantities are compared, with Bonferroni's correction for "
-        f"{count} hypotheses. Means have 95% intervals. Where the thesis chose a step size, these use it."
+        f"{count} test{'s' * (count != 1)}. Means have 95% intervals. "
+        "Where the thesis chose a step size, these use it."
     )
     return Table("Hypotheses", caption, rows)
 

@@ -53,11 +53,15 @@ class Selection:
 
     @cached_property
     def wins(self) -> np.ndarray:
-        """The share of resamples of the seeds that each trial wins. All get the same, and share ties."""
+        """The share of resamples of the seeds that each trial wins. All get the same, and share ties.
+
+        One seed cannot be resampled, and gives NaN.
+        """
         shares = np.zeros(len(self.trials))
         if self.losses:
             losses = np.array(list(self.losses.values()))
-            seeds = losses.shape[1]
+            if (seeds := losses.shape[1]) == 1:
+                return shares + np.nan
             counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES)
             totals = np.array([counts @ loss for loss in losses])  # one by one, so that equal rows tie
             best = totals == totals.min(0)

@@ -81,5 +81,5 @@ def _cells(values: dict[str, Any]) -> Row:
     return {key: value_cell(value) for key, value in values.items()}
 
 
-def _share(share: float) -> Cell:
-    return Cell(f"{share:.1%}", {"": share})
+def _share(share: float) -> str | Cell:
+    return "" if np.isnan(share) else Cell(f"{share:.1%}", {"": share})
