@@ -16,6 +16,7 @@ comparisons:
     # Table 6.5 can be scored only on the states that the author drew: give study.states=FOLDER.
     states: &states {setting.test_states: acrobot_test.npz, setting.probe_states: acrobot_probe.npz}
 
+    # In a copy that changes the experiment, remove each `published`: it scores against the thesis.
     published: {tables: ["6.5"], tolerance: 2, evaluation: {metrics.pairwise_interference.every: null}}
     rank: [final_activation_similarity, final_pairwise_interference]
     exhibits:

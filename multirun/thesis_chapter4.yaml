@@ -35,6 +35,7 @@ comparisons:
       measure.every: end
     evaluation: {metrics: [running_accuracy, accuracy, retention, relearning], measure.every: 5}
 
+    # In a copy that changes the experiment, remove each `published`: it scores against the thesis.
     published: {tables: ["4.3", "4.4", "4.5", "4.6"]}
     rank: []
     exhibits:

@@ -17,6 +17,7 @@ comparisons:
       measure.every: end
     evaluation: {measure.every: 5, metrics.pairwise_interference.every: 10}
 
+    # In a copy that changes the experiment, remove each `published`: it scores against the thesis.
     published: {tables: ["6.1", "6.2", "6.3"]}
     exhibits:
       - {kind: table, name: Table 6.1, caption: Steps to complete each phase., show: [phase_*_steps]}

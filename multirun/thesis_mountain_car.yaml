@@ -13,6 +13,7 @@ comparisons:
     select_by: mean_rmsve
     selection: {measure.every: 10, metrics.rmsve.every: 1}
 
+    # In a copy that changes the experiment, remove each `published`: it scores against the thesis.
     published: {tables: ["6.4"]}
     rank: [final_activation_similarity, final_pairwise_interference]
     exhibits:

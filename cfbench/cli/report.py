@@ -44,7 +44,7 @@ def _options(argv: list[str]) -> dict[str, str]:
     parser = argparse.ArgumentParser(
         "python -m cfbench report",
         description="Write reports/NAME/index.html in results_dir from the results that are there.",
-        epilog="Example: python -m cfbench report name=mine setting=mnist optimizer=sgd,adam",
+        epilog="Example: python -m cfbench report name=first_look setting=mnist optimizer=sgd,adam",
     )
     parser.add_argument(
         "options",
@@ -83,7 +83,8 @@ def _chosen(results_dir: Path, filters: dict[str, str]) -> list["Result"]:
     for key, text in filters.items():
         known = [value for result in results for value in facts[result.id].get(key, [])]
         if not known:
-            raise ConfigError(f"{key}: no result has that key. {suggest(key, facts[results[0].id])}")
+            advice = f"Write sweep={text}." if key == "study" else suggest(key, facts[results[0].id])
+            raise ConfigError(f"{key}: no result has that key. {advice}")
         wanted = resolve(OmegaConf.create({"values": key_and_values(f"{key}={text}")[1]}))["values"]
         for value in wanted:
             if value not in known:

@@ -1,6 +1,5 @@
 """Running a sweep or a study to its end, or to Ctrl-C. A single job is a sweep of one."""
 
-import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +58,7 @@ def _sweep(sweeper: ResumingSweeper, overrides: list[str], multirun: bool) -> No
 
 def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> None:
     from cfbench.studies import run_study
-    from cfbench.studies.files import read_study
+    from cfbench.studies.files import EXTENSION, read_study
 
     choices = [parse(line) for line in own if parse(line).key_or_group == "study"]
     if not choices or choices[-1].is_sweep_override():
@@ -70,7 +69,7 @@ def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> No
     place = [line for line in overrides if parse(line).key_or_group == "results_dir"]
     config = composer.configure(sweeper.hydra_overrides + place)
     results_dir = Path(str(resolve(config)["results_dir"])).expanduser().absolute()
-    name = sweeper.name = re.sub(r"(?i)\.ya?ml$", "", Path(choice).name)
+    name = sweeper.name = EXTENSION.sub("", Path(choice).name)
     with _set_up(sweeper, config):
         page = run_study(study, changes + overrides, sweeper, name, results_dir)
     if page:

@@ -27,7 +27,9 @@ def explain(key: str, error: ValidationError, known: Iterable[str] = ()) -> Conf
     problem = next((each for each in problems if each["type"] == "unexpected_keyword_argument"), problems[0])
     if isinstance(cause := problem.get("ctx", {}).get("error"), ConfigError):
         return cause
-    names = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
+    names = [
+        part for part in problem["loc"] if isinstance(part, str) and part.replace(".", "").isidentifier()
+    ]
     path = ".".join(filter(None, [key, *names]))
     if problem["type"] == "unexpected_keyword_argument":
         return ConfigError(f"{path}: there is no such key. {suggest(names[-1], known)}")

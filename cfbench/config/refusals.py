@@ -34,13 +34,20 @@ def override_refused(override: Override, config: DictConfig, error: Exception) -
     node = OmegaConf.select(config, parent)
     known = [str(each) for each in node if each != "_target_"] if isinstance(node, DictConfig) else []
     advice = suggest(name, known)
-    if parent == "hydra.launcher" and not known:
+    if not parent and (homes := _groups_with(name, config)):
+        advice = f"Did you mean {homes[0]}.{name}?"
+    elif parent == "hydra.launcher" and not known:
         advice = "Choose a launcher first: hydra/launcher=joblib or hydra/launcher=slurm."
     elif parent == "method" and not known:
         advice = "Choose a method first, as in method=replay."
     elif parent and known and not advice.startswith("Did you mean"):
         advice += f" To pass another argument to its _target_, write +{key}=VALUE."
     return ConfigError(f"{path}: there is no such key. {advice}")
+
+
+def _groups_with(name: str, config: DictConfig) -> list[str]:
+    children = config.items_ex(resolve=False)
+    return [str(key) for key, child in children if isinstance(child, DictConfig) and name in list(child)]
 
 
 def _cause(error: BaseException) -> str:

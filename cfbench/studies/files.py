@@ -1,5 +1,6 @@
 """Finding and reading study files."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from cfbench.config.yaml_files import read_yaml
 from cfbench.errors import ConfigError
 from cfbench.studies.overrides import key_and_values
 
+EXTENSION = re.compile(r"(?i)\.ya?ml$")
+
 
 def read_study(name: str, overrides: Sequence[str] = (), config_dirs: Sequence[Path] = ()) -> dict[str, Any]:
     """A study with the comparisons of those that it includes, and with `study.KEY=VALUE` applied."""
@@ -20,21 +23,30 @@ def read_study(name: str, overrides: Sequence[str] = (), config_dirs: Sequence[P
     for key, values in map(key_and_values, overrides):
         if len(values) != 1:
             raise ConfigError(f"{key}: takes one value. Write a list in square brackets.")
+        _check_comparison(key.lstrip("+"), study["comparisons"])
         _assign(study, key.lstrip("+").removeprefix("study."), values[0])
     return study
 
 
 def _find(name: str, folders: Sequence[Path], base: Path) -> Path:
-    if name.lower().endswith((".yaml", ".yml")):
+    if EXTENSION.search(name):
         if (path := base / Path(name).expanduser()).is_file():
             return path
         raise ConfigError(
             f"study: there is no file {path}. Give the path of a study file, or a study's name."
         )
-    known = {path.stem: path for folder in reversed(folders) for path in folder.glob("*.yaml")}
+    known = {path.stem: path for folder in reversed(folders) for path in _files(folder)}
     if name not in known:
-        raise ConfigError(f"study: there is no study {name}. {suggest(name, known)}")
+        nearby = [path.name for path in _files(base) if path.stem == name]
+        advice = f"For the file, write {nearby[0]}." if nearby else suggest(name, known)
+        raise ConfigError(f"study: there is no study {name}. {advice}")
     return known[name]
+
+
+def _files(folder: Path) -> list[Path]:
+    """Of files with one name, the `.yaml` comes last, and so wins."""
+    files = [path for path in folder.glob("*") if EXTENSION.search(path.name)]
+    return sorted(files, key=lambda path: path.suffix == ".yaml")
 
 
 def _read(path: Path, folders: Sequence[Path], including: list[Path]) -> dict[str, Any]:
@@ -54,6 +66,13 @@ def _read(path: Path, folders: Sequence[Path], including: list[Path]) -> dict[st
             raise ConfigError(f"study.comparisons.{name}: {path} has two of that name. Rename one.")
         comparisons |= part
     return study | {"comparisons": comparisons}
+
+
+def _check_comparison(key: str, comparisons: dict[str, Any]) -> None:
+    rest = key.removeprefix("study.comparisons.")
+    if rest != key and "." in rest and not any(f"{rest}.".startswith(f"{name}.") for name in comparisons):
+        name = rest.partition(".")[0]
+        raise ConfigError(f"{key}: there is no comparison {name}. {suggest(name, map(str, comparisons))}")
 
 
 def _assign(node: dict[str, Any], key: str, value: Any) -> None:

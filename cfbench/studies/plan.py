@@ -64,12 +64,14 @@ class Planner:
 
     def plan(self, arms: Sequence[Arm]) -> list[Plan]:
         """A job of each kind is checked first, so that a mistake is found before the long grids are."""
-        self.check([arm.evaluation | _middle(arm) for arm in arms])
         for arm in arms:
-            if arm.grid:
-                _check_selection(
-                    arm, *self.check([arm.selection | _middle(arm), arm.evaluation | _middle(arm)])
-                )
+            stages = [arm.evaluation, arm.selection] if arm.grid else [arm.evaluation]
+            try:
+                evaluation, *trials = self.check([stage | _middle(arm) for stage in stages])
+            except ConfigError as error:
+                raise ConfigError(f"{error}\nThat is in the jobs of the learner {arm.name}.") from error
+            for trial in trials:
+                _check_selection(arm, trial, evaluation)
         self.check([arm.selection | point for arm in arms for point in arm.points])
         return [self._plan(arm) for arm in arms]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cfbench.config.plain import for_the_record
+from cfbench.errors import ConfigError
 from cfbench.report.entries import Entry, Scoring, Section
 from cfbench.report.selection import Selection, Trial
 from cfbench.studies.arms import make_arms
@@ -21,6 +22,7 @@ HARMLESS = re.compile(
     r"|study\.\w+|study\..*\.(title|about|rank|exhibits|select_by|(tune|selection)\..*)"
 )
 UNSAID = ("data_dir", "results_dir", "threads", "rerun", "study.states")  # of this machine, not of the study
+STUDY_ONLY = {"dry_run", "selection_seeds", "states", "step_sizes"}
 
 
 def run_study(
@@ -30,6 +32,8 @@ def run_study(
     checked, planner = check_study(study), Planner(runner)
     edits = [line for line in overrides if line.lstrip("+").startswith("study.")]
     of_jobs = [line for line in overrides if line not in edits]
+    for key in {key for key, _ in map(key_and_values, of_jobs)} & STUDY_ONLY:
+        raise ConfigError(f"{key}: is a key of the study. Write study.{key}.")
     arms, changes = shrink(make_arms(checked), of_jobs, lambda config: planner.check([config])[0].job.config)
     changes |= {key.lstrip("+"): values[0] for key, values in map(key_and_values, edits)}
     plans = planner.plan(arms)

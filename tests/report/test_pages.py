@@ -108,6 +108,7 @@ def test_jobs_are_named_by_what_tells_them_apart(tmp_path):
     ("option", "message"),
     [
         ("optimiser=sgd", "Did you mean optimizer?"),
+        ("study=mine", "Write sweep=mine"),
         ("setting=mnist", "no result has setting=mnist. Choose from mountain_car"),
         ("name=../elsewhere", "cannot name a folder"),
         ("name=..", "cannot name a folder"),

@@ -87,9 +87,18 @@ def test_a_bom_and_crlf_change_nothing(tmp_path):
     assert study["comparisons"]["car"]["tune"]["optimizer.lr"][1] == 0.001
 
 
-def test_an_extension_may_be_in_capitals(tmp_path):
-    (tmp_path / "LOUD.YAML").write_text(SMALL)
-    assert read_study(str(tmp_path / "LOUD.YAML")) == read(tmp_path, SMALL)
+@pytest.mark.parametrize("file", ["theirs.YAML", "theirs.yml"])
+def test_each_extension_is_found_by_path_and_by_name(tmp_path, monkeypatch, file):
+    (tmp_path / file).write_text(SMALL)
+    monkeypatch.chdir(tmp_path)
+    assert read_study(file) == read_study("theirs", config_dirs=[tmp_path]) == read(tmp_path, SMALL)
+    with pytest.raises(ConfigError, match=f"For the file, write {file}"):
+        read_study("theirs")
+
+
+def test_an_override_of_an_unknown_comparison_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"there is no comparison cra. Did you mean car\?"):
+        read(tmp_path, SMALL, "study.comparisons.cra.select_by=final_rmsve")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +109,7 @@ def test_an_extension_may_be_in_capitals(tmp_path):
         ("num_seeds: 2", "num_seeds: 0", "study.num_seeds: must be greater than or equal to 1"),
         ("[1, 1e-3, 2**-18]", "{powers: [-3]}", "car.tune.*powers of two"),
         ("[1, 1e-3, 2**-18]", "{powers: [-3, -18], step: 1e-9}", "up to 1000 powers"),
-        ("[1, 1e-3, 2**-18]", "0.1", "car.tune.*must be a list"),
+        ("[1, 1e-3, 2**-18]", "0.1", "car.tune.optimizer.lr: must be a list"),
         ("{optimizer: sgd}", "sgd", "learners.sgd: must be overrides"),
         ("{optimizer: sgd}", "[optimizer=sgd]", "learners.sgd: must be overrides"),
         ("adam: {", "sgd: {", "line 9: .*duplicate key sgd"),

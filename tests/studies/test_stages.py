@@ -4,6 +4,7 @@ import pytest
 
 from cfbench.errors import ConfigError
 from cfbench.report.cautions import cautions
+from cfbench.report.tuning import tuning_tables
 from cfbench.studies import run_study
 from tests.studies.local import SMALL, Runner, read, sections
 
@@ -71,6 +72,16 @@ def test_values_that_tie_share_their_wins(tmp_path):
     assert "several values tie exactly" in " ".join(cautions(section, []))
 
 
+def test_one_seed_gives_no_share_of_wins(tmp_path):
+    [section] = sections(read(tmp_path, SMALL), Runner(tmp_path), "optimizer=sgd", "num_seeds=1")
+    assert {row["Wins"] for table in tuning_tables(section) for row in table.rows} == {""}
+
+
+def test_a_key_of_the_study_needs_its_prefix(tmp_path):
+    with pytest.raises(ConfigError, match=r"Write study\.dry_run"):
+        sections(read(tmp_path, SMALL), Runner(tmp_path), "dry_run=true")
+
+
 def test_a_failed_job_costs_only_itself(tmp_path):
     runner = Runner(tmp_path, failing="optimizer.lr=0.001")
     [section] = sections(read(tmp_path, SMALL), runner, "optimizer=sgd")
@@ -84,11 +95,19 @@ def test_nothing_is_evaluated_where_every_step_size_diverges(tmp_path):
     assert "nothing was evaluated for SGD" in " ".join(cautions(section, []))
 
 
+def test_a_learner_without_a_good_seed_is_said_to_have_no_mean(tmp_path):
+    [section] = sections(read(tmp_path, SMALL), Runner(tmp_path), "optimizer=sgd", "optimizer.lr=1")
+    assert list(cautions(section, [])) == [
+        "car: there is no good seed, and so no mean, for SGD (2 diverged)."
+    ]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("2**-18", "-1", "optimizer.lr: must be greater than 0"),
         ("{optimizer: adam}", "{optimizer: adam, evaluation: {setting.episode: 2}}", "setting.episode"),
+        ("{optimizer: adam}", "{optimizer: adam, lr: 1}", r"Did you mean optimizer.lr\?\n.* car/adam"),
         ("mean_rmsve", "mean_rmse", "select_by: .*not 'mean_rmse'"),
         ("    select_by: mean_rmsve\n", "", "select_by: must be"),
         ("mean_rmsve", "rmsve", "select_by: its jobs measure no rmsve. Did you mean mean_rmsve?"),
