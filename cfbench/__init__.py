@@ -1,5 +1,6 @@
 """cfbench measures catastrophic forgetting in neural networks that learn online."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from cfbench.errors import ConfigError
@@ -8,6 +9,10 @@ if TYPE_CHECKING:
     from cfbench.api import load_results, run_experiment
 
 __all__ = ["ConfigError", "load_results", "run_experiment"]
+
+# Without this mode, MKL's rounding on AMD processors depends on where a matrix lies in memory, and so on a
+# seed's place in its stack. MKL reads the variable once, when PyTorch first computes with it.
+os.environ.setdefault("MKL_CBWR", "AUTO")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
 """MLPs under the four rules: right, and the same for a seed whatever surrounds it."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -84,6 +87,15 @@ def test_a_product_has_the_same_bits_alone_as_in_a_stack(sizes, transposed):
     with working(inference=False):
         assert torch.equal(product(left, right)[1:2], product(left[1:2], right[1:2]))
         torch.testing.assert_close(product(left, right), left @ right)
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs a PyTorch built with MKL")
+def test_mkl_is_put_in_its_reproducible_mode():
+    """The tests above show its absence only on AMD processors."""
+    code = "import torch, cfbench; torch.ones(64, 64) @ torch.ones(64, 64)"
+    unset = {name: value for name, value in os.environ.items() if name != "MKL_CBWR"}
+    log = subprocess.check_output([sys.executable, "-c", code], env=unset | {"MKL_VERBOSE": "1"}, text=True)
+    assert "CNR:AUTO" in log
 
 
 def test_a_diverging_seed_is_flagged_and_spares_its_neighbours():
