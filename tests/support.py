@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from cfbench.config.build import build_job
 from cfbench.config.compose import compose
@@ -20,6 +21,12 @@ def run(*overrides, config_dir=None):
     """The outcome of a configuration, with nothing stored or logged."""
     job = make_job(*overrides, config_dir=config_dir)
     return run_seeds(job.experiment, job.engine, job.seeds)
+
+
+def skip_without_data(name, data_dir):
+    """Of the data sets that a setting or a class may name, only Fashion-MNIST is not in ../shared."""
+    if "fashion" in name.lower() and not (data_dir / "FashionMNIST").is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
 
 
 def assert_same(first, second):

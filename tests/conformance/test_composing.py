@@ -13,6 +13,7 @@ from cfbench.config.resolvers import register_resolvers
 from cfbench.engines.stacked.engine import TorchEngine
 from cfbench.models import MLP
 from tests.conformance.found import options, small_job
+from tests.support import skip_without_data
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,7 @@ def test_every_optimizer_has_a_step_size_in_every_setting(optimizer, presets):
 
 @pytest.mark.parametrize("choice", [f"{g}={name}" for g in ("setting", "optimizer") for name in options(g)])
 def test_every_method_takes_a_trial_update_with_it(choice, methods, data_dir, tmp_path):
+    skip_without_data(choice, data_dir)
     recipe = small_job(tmp_path, choice, f"data_dir={data_dir}").experiment.recipe
     for method in methods:
         assert TorchEngine(replace(recipe, method=method), "cpu", 1).stack_size > 0

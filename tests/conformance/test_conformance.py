@@ -9,7 +9,7 @@ import pytest
 from cfbench.engines.choice import choose_engine
 from cfbench.run.threads import run_seeds
 from tests.conformance.found import QUICKEST, options, small_job
-from tests.support import assert_same
+from tests.support import assert_same, skip_without_data
 
 COMPONENTS = [f"{group}={name}" for group in ("setting", "optimizer", "method") for name in options(group)]
 
@@ -30,8 +30,11 @@ class Subject:
 
 @pytest.fixture(scope="module", params=COMPONENTS)
 def subject(request, tmp_path_factory):
-    is_setting = request.param.startswith("setting=")
-    others = [f"data_dir={request.getfixturevalue('data_dir')}"] if is_setting else QUICKEST
+    others = QUICKEST
+    if request.param.startswith("setting="):
+        data_dir = request.getfixturevalue("data_dir")
+        skip_without_data(request.param, data_dir)
+        others = [f"data_dir={data_dir}"]
     return Subject(small_job(tmp_path_factory.mktemp("results"), request.param, *others))
 
 

@@ -11,7 +11,7 @@ from cfbench.errors import ConfigError
 from cfbench.settings.datasets import load_images
 from cfbench.target import Target
 from tests.settings import toys
-from tests.support import ROOT, make_job, run
+from tests.support import ROOT, make_job, run, skip_without_data
 
 SHRUNK = {
     "mnist": ["setting.phases=[[0,1],[2,3],[0,1],[2,3]]", "setting.probes_per_class=2"],
@@ -22,8 +22,7 @@ SHRUNK = {
 
 @pytest.mark.parametrize("name", ["MNIST", "FashionMNIST"])
 def test_reading_the_files_gives_what_torchvision_gives(data_dir, name):
-    if not (data_dir / name).is_dir():
-        pytest.skip("needs Debian's dataset-fashion-mnist")
+    skip_without_data(name, data_dir)
     source = f"torchvision.datasets.{name}"
     direct = load_images(Target(source), data_dir, train=False)
     theirs = load_images(Target(source, {"download": False}), data_dir, train=False)
