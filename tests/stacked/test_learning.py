@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from cfbench.engines.stacked import learner as learner_module
 from cfbench.engines.stacked.mlp import product
 from cfbench.engines.stacked.modes import working
+from cfbench.engines.stacked.optimizers import take_root
 from cfbench.models import MLP
 from cfbench.settings.examples import Examples, Stretch
 from tests.stacked.cases import (
@@ -87,6 +88,13 @@ def test_a_product_has_the_same_bits_alone_as_in_a_stack(sizes, transposed):
     with working(inference=False):
         assert torch.equal(product(left, right)[1:2], product(left[1:2], right[1:2]))
         torch.testing.assert_close(product(left, right), left @ right)
+
+
+def test_square_roots_are_correctly_rounded():
+    squares = np.exp(np.random.RandomState(0).uniform(-80, 80, (3, 4096))).astype(np.float32)
+    exact = np.sqrt(squares.astype(np.float64))
+    with working(inference=True):
+        np.testing.assert_array_equal(take_root(torch.tensor(squares)), exact.astype(np.float32))
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs a PyTorch built with MKL")

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from cfbench.engines.stacked import optimizers
 from cfbench.engines.stacked.interference import Interference
 from cfbench.engines.stacked.learner import TorchLearner
 from cfbench.engines.stacked.parts import Parts
@@ -45,7 +46,8 @@ class Tape(TorchDispatchMode):
 
 @pytest.mark.parametrize("case", ["heads_in_batches", "target_network"])
 @pytest.mark.parametrize(("rule", "method"), PAIRS)
-def test_replaying_one_recorded_update_gives_the_same_bits(case, rule, method):
+def test_replaying_one_recorded_update_gives_the_same_bits(case, rule, method, monkeypatch):
+    monkeypatch.setattr(optimizers, "take_root", torch.Tensor.sqrt_)  # NumPy's cannot be recorded
     case, seeds = CASES[case], [3, 4, 5]
     recipe = case.recipe(RULES[rule], METHODS.get(method))
     assert_identical(

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cfbench.engines.rules import Rule
 from cfbench.engines.stacked.state import Group, State
 
-FLOOR = 1e-36  # under the square root, which MKL takes far more slowly of 0; it is lost beside any usual eps
+FLOOR = 1e-36  # under the square root, so that eps=0 gives no 0 / 0; it is lost beside any usual eps
 
 
 class Evaluation(Protocol):
@@ -78,11 +79,20 @@ class Updates:
 
     def rmsprop(self, gradient: Tensor, v: Tensor) -> None:
         v.mul_(self.beta2).addcmul_(gradient, gradient, value=1 - self.rule.beta2)
-        self.weights.addcdiv_(gradient, (v + self.floor).sqrt_().add_(self.eps), value=-self.rule.lr)
+        self.weights.addcdiv_(gradient, take_root(v + self.floor).add_(self.eps), value=-self.rule.lr)
 
     def adam(self, gradient: Tensor, m: Tensor, v: Tensor, powers: Tensor) -> None:
         m.lerp_(gradient, 1 - self.rule.beta1)
         v.mul_(self.beta2).addcmul_(gradient, gradient, value=1 - self.rule.beta2)
         torch.sub(self.one, powers.mul_(self.betas), out=self.corrections)
-        scale = torch.addcdiv(self.floor, v, self.correction2).sqrt_().add_(self.eps).mul_(self.correction1)
-        self.weights.addcdiv_(m, scale, value=-self.rule.lr)
+        scale = take_root(torch.addcdiv(self.floor, v, self.correction2)).add_(self.eps)
+        self.weights.addcdiv_(m, scale.mul_(self.correction1), value=-self.rule.lr)
+
+
+def take_root(squares: Tensor) -> Tensor:
+    """In place, and correctly rounded. PyTorch asks MKL, whose last bit depends on the processor."""
+    if not squares.is_cpu:
+        return squares.sqrt_()
+    array = squares.numpy()
+    np.sqrt(array, out=array)
+    return squares
