@@ -1,0 +1,2 @@
+_target_: first_release.DriftingL2
+strength: 0.1

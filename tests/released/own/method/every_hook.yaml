@@ -1,0 +1,2 @@
+_target_: first_release.EveryHook
+strength: 0.01

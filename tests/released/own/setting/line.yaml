@@ -1,0 +1,1 @@
+_target_: first_release.Line

@@ -1,0 +1,2 @@
+_target_: first_release.Quadrants
+batch_size: 4
