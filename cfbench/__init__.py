@@ -4,11 +4,14 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from cfbench.errors import ConfigError
+from cfbench.moved import serve_moved_modules
 
 if TYPE_CHECKING:
     from cfbench.api import load_results, run_experiment
 
 __all__ = ["ConfigError", "load_results", "run_experiment"]
+
+serve_moved_modules()
 
 # Without this mode, MKL's rounding on AMD processors depends on where a matrix lies in memory, and so on a
 # seed's place in its stack. MKL reads the variable once, when PyTorch first computes with it.

@@ -7,13 +7,13 @@ import pytest
 from tests.support import ROOT
 
 LAYERS = [
-    {"atomic", "errors", "schema", "seeding", "target"},
-    {"settings", "models", "methods", "metrics"},
+    {"atomic", "errors", "moved", "schema", "seeding", "target"},
+    {"settings", "models", "objectives", "methods", "metrics"},
     {"engines"},
     {"run"},
     {"results"},
-    {"config"},
-    {"tracking", "report", "studies", "sweeps"},
+    {"config", "analysis"},
+    {"tracking", "report", "studies", "thesis", "sweeps"},
     {"api", "cli", "__main__", "__init__"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -1,0 +1,31 @@
+"""Released modules that have since been merged into others, and can still be imported by their old names."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# The released module: the one that holds its definitions now, and the new names of any that were renamed.
+MOVED: dict[str, tuple[str, dict[str, str]]] = {}
+
+
+class MovedModules(MetaPathFinder, Loader):
+    """Answers an import of a module in `MOVED` with the definitions of its successor."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if fullname in MOVED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        successor, renamed = MOVED[module.__name__]
+        current = vars(import_module(successor))
+        vars(module).update({name: value for name, value in current.items() if not name.startswith("__")})
+        vars(module).update({old: current[new] for old, new in renamed.items()})
+
+
+def serve_moved_modules() -> None:
+    """Python asks this finder last, so it sees only imports that would otherwise fail."""
+    sys.meta_path.append(MovedModules())
