@@ -1,27 +1,88 @@
-"""The command without a name: one job, a sweep or a study."""
+"""Running a sweep or a study to its end, or to Ctrl-C. A single job is a sweep of one."""
 
-from importlib import metadata
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from cfbench.cli import help
-from cfbench.cli.arguments import read_arguments
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from cfbench import tracking
+from cfbench.cli import display
 from cfbench.config.compose import Composer
+from cfbench.config.overrides import expand, parse
+from cfbench.config.plain import resolve
+from cfbench.errors import ConfigError
+from cfbench.sweeps.sweeper import ResumingSweeper
+from cfbench.sweeps.task import may_log
 
 
-def main(argv: list[str]) -> int:
-    args = read_arguments(argv)
-    if args.version:
-        print(f"cfbench {metadata.version('cfbench')}")
-        return 0
-    composer = Composer(args.config_dir and Path(args.config_dir), args.config_name or "config")
-    if args.help:
-        help.print_help(composer)
-    elif args.cfg:
-        help.print_config(composer, args)
-    elif args.hydra_help or args.info:
-        help.ask_hydra(composer, args)
-    else:
-        from cfbench.cli.work import work  # NumPy and the science wait until now
+def run(composer: Composer, overrides: list[str], multirun: bool) -> int:
+    """Run what the overrides ask for, and return 1 if any job failed."""
+    hydra, study, task = _sort(overrides)
+    sweeper = ResumingSweeper(composer, hydra, display)
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` acts as Ctrl-C
+    try:
+        if study:
+            _study(sweeper, study, task)
+        else:
+            _sweep(sweeper, task, multirun)
+    except KeyboardInterrupt:
+        display.print_interruption(list(sweeper.entries.values()))
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return int(any(entry.state == "failed" for entry in sweeper.entries.values()))
 
-        return work(composer, args.overrides, args.multirun)
-    return 0
+
+def _sort(overrides: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """Hydra's own overrides, the study's, and the jobs'."""
+    hydra = [line for line in overrides if parse(line).is_hydra_override()]
+    study = [line for line in overrides if parse(line).key_or_group.partition(".")[0] == "study"]
+    return hydra, study, [line for line in overrides if line not in hydra + study]
+
+
+def _sweep(sweeper: ResumingSweeper, overrides: list[str], multirun: bool) -> None:
+    config = sweeper.composer.configure(expand(sweeper.hydra_overrides + overrides, sweeper.composer)[0])
+    swept = [override for override in map(parse, overrides) if override.is_sweep_override()]
+    if swept and not multirun and config.hydra.mode != RunMode.MULTIRUN:
+        key = swept[0].key_or_group
+        raise ConfigError(
+            f"{key}: has several values. Add -m to sweep them, or write a list as '{key}=[A,B]'."
+        )
+    with _set_up(sweeper, config):
+        sweeper.sweep(overrides)
+    display.print_sweep(list(sweeper.entries.values()), sweeper.name)
+
+
+def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> None:
+    from cfbench.studies import run_study
+    from cfbench.studies.files import EXTENSION, read_study
+
+    choices = [parse(line) for line in own if parse(line).key_or_group == "study"]
+    if not choices or choices[-1].is_sweep_override():
+        raise ConfigError("study: name one study, as in study=thesis. --help lists them.")
+    choice, composer = str(choices[-1].value()), sweeper.composer
+    changes = [line for line in own if parse(line).key_or_group != "study"]
+    study = read_study(choice, changes, [composer.config_dir] if composer.config_dir else [])
+    place = [line for line in overrides if parse(line).key_or_group == "results_dir"]
+    config = composer.configure(sweeper.hydra_overrides + place)
+    results_dir = Path(str(resolve(config)["results_dir"])).expanduser().absolute()
+    name = sweeper.name = EXTENSION.sub("", Path(choice).name)
+    with _set_up(sweeper, config):
+        page = run_study(study, changes + overrides, sweeper, name, results_dir)
+    if page:
+        if may_log():
+            tracking.log_report(results_dir, name, page.parent)
+        display.print_study(list(sweeper.entries.values()), page)
+
+
+@contextmanager
+def _set_up(sweeper: ResumingSweeper, config: DictConfig) -> Iterator[None]:
+    """What Hydra does around a sweep."""
+    context, name = sweeper.composer.context(config), sweeper.composer.config_name
+    sweeper.setup(hydra_context=context, task_function=None, config=config)
+    context.callbacks.on_multirun_start(config, config_name=name)
+    yield
+    context.callbacks.on_multirun_end(config, config_name=name)

@@ -1,27 +1,34 @@
-"""Composing configs from overrides, quickly enough for sweeps of thousands."""
+"""Composing configs from overrides, quickly enough for sweeps of thousands.
+
+Hydra has no public loader that can be extended, so this module, and no other, imports `hydra._internal`.
+"""
 
 import copy
 import pickle
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
-from hydra.types import RunMode
+from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from cfbench.config.locations import CONF_DIR
+from cfbench.config.checked import suggest
 from cfbench.config.overrides import parse
-from cfbench.config.plain import resolve
-from cfbench.config.refusals import composition_refused, override_refused
-from cfbench.config.resolvers import register_resolvers
-from cfbench.config.yaml_files import Repository
+from cfbench.config.plain import register_resolvers, resolve
+from cfbench.config.yaml_files import CONF_DIR, read_yaml
 from cfbench.errors import ConfigError
 
 
@@ -31,6 +38,11 @@ def compose(
     """The resolved config and the choice from each group. Hydra's global state is left alone."""
     config = Composer(config_dir).configure(overrides)
     return resolve(config), dict(config.hydra.runtime.choices)
+
+
+def hydra_parser() -> ArgumentParser:
+    """A parser of Hydra's own flags, such as `--multirun` and `--config-dir`."""
+    return get_args_parser()
 
 
 class Composer(ConfigLoaderImpl):
@@ -62,7 +74,7 @@ class Composer(ConfigLoaderImpl):
             try:
                 self._apply_overrides_to_config([override], config)
             except (HydraException, ValueError, IndexError, TypeError) as error:
-                raise override_refused(override, config, error) from error
+                raise _override_refused(override, config, error) from error
         return config
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
@@ -82,6 +94,19 @@ class Composer(ConfigLoaderImpl):
         narrow = copy.copy(self)
         narrow._composed = {choices: self._compose(choices)}
         return narrow
+
+    def context(self, config: DictConfig) -> HydraContext:
+        """What Hydra hands to sweepers and launchers: this loader, and the config's callbacks."""
+        return HydraContext(self, Callbacks(config))
+
+    def ask_hydra(self, flags: Namespace) -> None:
+        """Have Hydra print its answer to `--hydra-help` or `--info`."""
+        hydra = Hydra("cfbench", self)
+        if flags.hydra_help:
+            hydra.hydra_help(self.config_name, hydra_parser(), flags)
+        else:
+            self.configure(flags.overrides)  # for the message, if they are wrong
+            hydra.show_info(flags.info, self.config_name, flags.overrides)
 
     def _prepare_process(self) -> None:
         register_resolvers()
@@ -111,6 +136,104 @@ class Composer(ConfigLoaderImpl):
             except ConfigError:
                 raise
             except (HydraException, OmegaConfBaseException, ValueError) as error:
-                raise composition_refused(choices, self.repository, error) from error
+                raise _composition_refused(choices, self.repository, error) from error
+            _check_packages(config)
             self._composed[choices] = pickle.dumps(config)
         return self._composed[choices]
+
+
+class YamlFolder(FileConfigSource):
+    """Hydra's own source misses a `# @package` header that follows a byte order mark."""
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path, self._normalize_file_name(config_path))
+        config = read_yaml(path)
+        header = self._get_header_dict(path.read_text(encoding="utf-8-sig"))
+        return ConfigResult(config=config, path=self.full_path(), provider=self.provider, header=header)
+
+
+class Repository(ConfigRepository):
+    """The folders on the search path, each read as a `YamlFolder`."""
+
+    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
+        super().initialize_sources(config_search_path)
+        self.sources = [
+            YamlFolder(source.provider, source.path) if source.scheme() == "file" else source
+            for source in self.sources
+        ]
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        """Hydra would silently take our file where a user's has the same name."""
+        folders = {
+            Path(source.path).resolve(): source
+            for source in self.sources
+            if isinstance(source, YamlFolder) and source.is_config(config_path)
+        }
+        if "/" in config_path and len(folders) > 1:
+            raise ConfigError(
+                f"{config_path}: is in both {' and '.join(map(str, folders))}. Rename your file."
+            )
+        return super().load_config(config_path)
+
+
+def _check_packages(config: DictConfig) -> None:
+    """Refuse a file that is written for the top of the config, but that Hydra has put under a key."""
+    for group, option in config.hydra.runtime.choices.items():
+        top = group.partition("/")[0]
+        if top == "hydra" or option is None:
+            continue
+        if (CONF_DIR / top).is_dir():
+            misplaced = isinstance(node := config.get(top), DictConfig) and top in list(node)
+        else:  # or its header lacks an underscore
+            misplaced = not {top, "global", "_global", "global_"}.isdisjoint(config)
+        if misplaced:
+            raise ConfigError(
+                f"{group}/{option}.yaml: its keys are meant for the top of the config. "
+                "Make its first line `# @package _global_`."
+            )
+
+
+def _composition_refused(
+    choices: Sequence[str], repository: ConfigRepository, error: Exception
+) -> ConfigError:
+    if isinstance(error, MissingConfigException):
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group and (options := repository.get_group_options(group)):
+            advice = f"Its file must be named {name}.yaml." if name in options else suggest(name, options)
+            return ConfigError(f"{group}: there is none named {name!r}. {advice}")
+    return ConfigError(f"{' '.join(choices) or 'config'}: {_cause(error)}")
+
+
+def _override_refused(override: Override, config: DictConfig, error: Exception) -> ConfigError:
+    key = override.key_or_group
+    if not isinstance(error.__cause__, ConfigAttributeError | ConfigKeyError):
+        return ConfigError(f"{key}: {_cause(error)}")
+    if "/" in key:
+        return ConfigError(f"{key}: there is no such group. Did you mean hydra/launcher?")
+    path = str(error.__cause__.full_key or key)
+    parent, _, name = path.rpartition(".")
+    node = OmegaConf.select(config, parent)
+    known = [str(each) for each in node if each != "_target_"] if isinstance(node, DictConfig) else []
+    advice = suggest(name, known)
+    if not parent and (homes := _groups_with(name, config)):
+        advice = f"Did you mean {homes[0]}.{name}?"
+    elif parent == "hydra.launcher" and not known:
+        advice = "Choose a launcher first: hydra/launcher=joblib or hydra/launcher=slurm."
+    elif parent == "method" and not known:
+        advice = "Choose a method first, as in method=replay."
+    elif parent and known and not advice.startswith("Did you mean"):
+        advice += f" To pass another argument to its _target_, write +{key}=VALUE."
+    return ConfigError(f"{path}: there is no such key. {advice}")
+
+
+def _groups_with(name: str, config: DictConfig) -> list[str]:
+    children = config.items_ex(resolve=False)
+    return [str(key) for key, child in children if isinstance(child, DictConfig) and name in list(child)]
+
+
+def _cause(error: BaseException) -> str:
+    """Hydra often wraps the error that says something, and adds its search path or OmegaConf's details."""
+    text = str(error.__cause__ or error)
+    for appendix in ("Config search path:", "full_key:"):
+        text = text.partition(appendix)[0]
+    return " ".join(text.split())

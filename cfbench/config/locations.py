@@ -1,9 +1,5 @@
-"""Where the YAML files are: at the top of a checkout, or inside the package in a wheel."""
+"""An earlier home of these names."""
 
-from pathlib import Path
+from cfbench.config.yaml_files import CONF_DIR, STUDY_DIR
 
-_PACKAGE = Path(__file__).parents[1]
-_ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
-
-CONF_DIR = _ROOT / "conf"
-STUDY_DIR = _ROOT / "multirun"
+__all__ = ["CONF_DIR", "STUDY_DIR"]

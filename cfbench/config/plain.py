@@ -1,4 +1,4 @@
-"""A composed config as plain Python values."""
+"""A composed config as plain Python values: its `${...}` followed, and fit to be stored and shown."""
 
 import re
 from collections.abc import Mapping
@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import setup_globals
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from platformdirs import user_cache_path
 
 from cfbench.errors import ConfigError
 from cfbench.target import Target
@@ -39,6 +41,18 @@ def resolve(config: DictConfig) -> dict[str, Any]:
         hydra.cfg = outer
 
 
+def register_resolvers() -> None:
+    """Teach this process the `${...}` functions that our YAML files use."""
+    setup_globals()  # Hydra's own
+    OmegaConf.register_new_resolver(
+        "cache_dir", lambda: str(user_cache_path("cfbench") / "data"), replace=True
+    )
+    OmegaConf.register_new_resolver("step_size", _step_size, replace=True)
+    OmegaConf.register_new_resolver(
+        "measures", lambda name, *, _root_: name in (_root_.get("metrics") or {}), replace=True
+    )
+
+
 def for_the_record(value: Any, key: str = "") -> Any:
     """A config as it may be stored and shown: JSON's types only, and no credentials.
 
@@ -56,6 +70,19 @@ def for_the_record(value: Any, key: str = "") -> Any:
     if isinstance(value, str | Path):
         return URL_LOGIN.sub("***@", str(value))
     return Target(value).name if callable(value) else type(value).__name__
+
+
+def _step_size(optimizer: str, decay: object = None, *, _root_: DictConfig) -> object:
+    """The setting's step size for an optimizer. Where it has one for each decay, that of the nearest."""
+    chosen = OmegaConf.select(_root_, f"setting.presets.step_sizes.{optimizer}")
+    if chosen is None:
+        raise ConfigError(
+            f"this setting has no step size for {optimizer}. Give one, as in optimizer.lr=0.001."
+        )
+    if not isinstance(chosen, DictConfig):
+        return chosen
+    wanted = decay if isinstance(decay, int | float) else 1  # a decay that is no number is refused later
+    return chosen[min(chosen, key=lambda listed: abs(float(listed) - wanted))]
 
 
 def _container(node: Any) -> Any:

@@ -1,19 +1,26 @@
-"""Reading YAML as users save it, and naming the file and line of a mistake."""
+"""Where our YAML files are, and reading any as users save them, with the file and line of a mistake."""
 
+import re
 from pathlib import Path
 
 import yaml
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra.core.config_search_path import ConfigSearchPath
-from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from cfbench.errors import ConfigError
 
+_PACKAGE = Path(__file__).parents[1]
+_ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+
+CONF_DIR = _ROOT / "conf"
+STUDY_DIR = _ROOT / "multirun"
+
+OCTAL = re.compile(r"[-+]?0[0_]*[1-7]_*[0-7][0-7_]*")  # 007 is 7 in any base
+BASE_60 = re.compile(r"[-+]?[1-9][0-9_]*(:[0-5]?[0-9])+(\.[0-9_]*)?")
+
 
 def read_yaml(path: Path) -> DictConfig:
+    """A file's keys and values. Whatever is wrong with it is a `ConfigError` of one line."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             config = OmegaConf.load(file)
@@ -26,36 +33,17 @@ def read_yaml(path: Path) -> DictConfig:
         raise ConfigError(f"{path}: cannot be read ({' '.join(str(error).split())}).") from error
     if not isinstance(config, DictConfig):
         raise ConfigError(f"{path}: must hold lines of KEY: VALUE, not a list.")
+    _check_numbers(path, path.read_text(encoding="utf-8-sig"))
     return config
 
 
-class YamlFolder(FileConfigSource):
-    """Hydra's own source misses a `# @package` header that follows a byte order mark."""
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        config = read_yaml(path)
-        header = self._get_header_dict(path.read_text(encoding="utf-8-sig"))
-        return ConfigResult(config=config, path=self.full_path(), provider=self.provider, header=header)
-
-
-class Repository(ConfigRepository):
-    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
-        super().initialize_sources(config_search_path)
-        self.sources = [
-            YamlFolder(source.provider, source.path) if source.scheme() == "file" else source
-            for source in self.sources
-        ]
-
-    def load_config(self, config_path: str) -> ConfigResult | None:
-        """Hydra would silently take our file where a user's has the same name."""
-        folders = {
-            Path(source.path).resolve(): source
-            for source in self.sources
-            if isinstance(source, YamlFolder) and source.is_config(config_path)
-        }
-        if "/" in config_path and len(folders) > 1:
+def _check_numbers(path: Path, text: str) -> None:
+    """YAML 1.1 silently reads 010 as 8, and 1:30 as 90."""
+    bare = (token for token in yaml.scan(text) if isinstance(token, yaml.ScalarToken) and token.plain)
+    for token in bare:
+        if OCTAL.fullmatch(typed := token.value) or BASE_60.fullmatch(typed):
+            fix = "Write one number" if ":" in typed else "Remove the leading zero"
             raise ConfigError(
-                f"{config_path}: is in both {' and '.join(map(str, folders))}. Rename your file."
+                f"{path}, line {token.start_mark.line + 1}: YAML reads {typed} as {yaml.safe_load(typed)}. "
+                f"{fix}, or write '{typed}' for text."
             )
-        return super().load_config(config_path)

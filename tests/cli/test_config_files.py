@@ -10,6 +10,7 @@ from cfbench.config.compose import Composer, compose
 from cfbench.config.overrides import expand, parse
 from cfbench.config.plain import resolve
 from cfbench.errors import ConfigError
+from tests.support import ROOT
 
 OVERRIDES = [
     *("setting=mnist", "setting=acrobot", "optimizer=momentum", "optimizer=sgd", "protocol=described"),
@@ -75,12 +76,35 @@ def test_hydras_resolvers_work(tmp_path):
         (b"seed: ${oops\n", r"mine.yaml: cannot be read"),
         (b"defaults: 3\n", r"defaults must be a list"),
         (b"defaults: [/optimizer/adma]\n", r"Did you mean adam\?"),
+        (b"seed: 1\n", r"preset/mine.yaml: .* first line `# @package _global_`"),
+        (b"seed: 1\n# @package _global_\n", r"preset/mine.yaml: .* first line `# @package _global_`"),
+        (b"# @package global\nseed: 1\n", r"preset/mine.yaml: .* first line `# @package _global_`"),
+        (b"rerun: true\nseed: 010\n", r"mine.yaml, line 2: YAML reads 010 as 8. Remove the leading zero"),
+        (b"model: {hidden: [8, 064]}\n", r"line 1: YAML reads 064 as 52"),
+        (b"time: 12:00:00\n", r"YAML reads 12:00:00 as 43200. .* write '12:00:00' for text"),
     ],
 )
 def test_a_mistake_in_a_file_is_named_in_one_line(content, message, tmp_path):
     with pytest.raises(ConfigError, match=message) as refusal:
         preset(tmp_path, content)
     assert "\n" not in str(refusal.value)
+
+
+def test_numbers_that_mean_what_they_say_are_left_alone(tmp_path):
+    config = preset(tmp_path, b"# @package _global_\nseed: 007\nresults_dir: '010'\noptimizer: {lr: 0.010}\n")
+    assert (config["seed"], config["results_dir"], config["optimizer"]["lr"]) == (7, "010", 0.01)
+
+
+def test_an_option_that_repeats_its_groups_name_is_told_of_the_header(tmp_path):
+    (tmp_path / "optimizer").mkdir()
+    (tmp_path / "optimizer" / "mine.yaml").write_text("optimizer:\n  _target_: torch.optim.Adam\n")
+    with pytest.raises(ConfigError, match=r"optimizer/mine.yaml: .* `# @package _global_`"):
+        compose(["optimizer=mine"], tmp_path)
+
+
+def test_one_module_reaches_into_hydra():
+    sources = (ROOT / "cfbench").rglob("*.py")
+    assert [path.name for path in sources if "hydra._internal" in path.read_text("utf-8")] == ["compose.py"]
 
 
 def test_a_file_named_as_one_of_ours_is_not_silently_ignored(tmp_path):
