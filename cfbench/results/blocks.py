@@ -1,6 +1,7 @@
 """Blocks: `.npz` files that each hold the outcome of some seeds."""
 
 import io
+import json
 import re
 import zipfile
 import zlib
@@ -10,7 +11,7 @@ import numpy as np
 
 from cfbench.atomic import atomic_write
 from cfbench.errors import ConfigError
-from cfbench.run.outcome import Curve, Outcome
+from cfbench.run.outcome import Curve, Outcome, Series
 
 FORMAT = 1
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
@@ -25,6 +26,7 @@ def check_format(version: int, path: Path) -> None:
 
 def outcome_arrays(outcome: Outcome) -> dict:
     arrays: dict = {"format": FORMAT, "seeds": outcome.seeds, "status": outcome.status}
+    arrays["series"] = np.bytes_(json.dumps([vars(series) for series in outcome.series.values()]))
     arrays |= {f"summary/{name}": values for name, values in outcome.summaries.items()}
     for name, curve in outcome.curves.items():
         arrays |= {f"steps/{name}": curve.steps, f"curve/{name}": curve.values}
@@ -54,11 +56,13 @@ def read_block(path: Path) -> Outcome:
     with np.load(path) as file:
         named = [name.partition("/") for name in file.files]
         curves = [name for kind, _, name in named if kind == "curve"]
+        described = json.loads(file["series"].item()) if "series" in file else []
         return Outcome(
             file["seeds"],
             file["status"],
             {name: Curve(file[f"steps/{name}"], file[f"curve/{name}"]) for name in curves},
             {name: file[f"summary/{name}"] for kind, _, name in named if kind == "summary"},
+            {series.name: series for series in (Series(**fields) for fields in described)},
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from cfbench.results.averages import mean_summaries, seed_counts
 from cfbench.results.blocks import block_seeds, find_blocks, read_block
+from cfbench.results.migration import with_series
 from cfbench.run.outcome import Outcome, concatenate
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Result:
             block = read_block(path)
             wanted = [seed in self._stored and self._stored[seed][0] == path for seed in block.seeds.tolist()]
             parts.append(block.take(np.array(wanted)))
-        joined = concatenate(parts)
+        joined = with_series(concatenate(parts), self.config)
         return joined.take(np.argsort(joined.seeds))
 
     def with_block(self, path: Path) -> "Result":

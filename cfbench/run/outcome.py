@@ -1,35 +1,82 @@
 """What running an experiment on some seeds gave."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from cfbench.settings.base import Axis
+
 OK, DIVERGED, UNFINISHED = STATUSES = ("ok", "diverged", "unfinished")
+STEPS = "steps"  # the `metric` of the step counts that every run has
+
+Kind = Literal["curve", "final", "mean", "summary"]
+
+
+@dataclass(frozen=True)
+class Series:
+    """What a curve or summary is, so that no reader has to parse its name.
+
+    A `final` is the value at the end of a phase, a `mean` is over a curve's points, and a `summary` is of
+    the whole run. A phase's step count is a `final`, and `total_steps` a `summary`.
+
+    >>> Series("accuracy", "accuracy_task_1", "phase_2", "final", "step", "higher").name
+    'phase_2_accuracy_task_1'
+    """
+
+    metric: str  # its key under `metrics`, or STEPS
+    label: str  # what the metric's function returned it as
+    phase: str  # empty for the whole run, and for a phase without a name
+    kind: Kind
+    axis: Axis  # what the phase's clock counts
+    better: Literal["higher", "lower"] | None
+    every: int | Literal["end"] = 1  # the metric's measuring interval, on that clock
+    phase_number: int = 0  # the place of a named phase in the run, from 1
+
+    @property
+    def name(self) -> str:
+        """Its key in `Outcome.curves` or `Outcome.summaries`, and its name in tables and MLflow."""
+        if self.kind == "curve":
+            return f"{self.phase}/{self.label}" if self.phase else self.label
+        return self.label if self.kind == "summary" else f"{self.phase or self.kind}_{self.label}"
+
+
+def step_count(phase: str, phase_number: int, axis: Axis) -> Series:
+    """The series of a named phase's updates or, for no phase, the whole run's."""
+    if phase:
+        return Series(STEPS, STEPS, phase, "final", axis, "lower", phase_number=phase_number)
+    return Series(STEPS, "total_steps", "", "summary", axis, "lower")
 
 
 @dataclass(frozen=True)
 class Curve:
-    steps: np.ndarray  # (points,) episodes, or steps in the phase
+    """A metric's values through one phase."""
+
+    steps: np.ndarray  # (points,) on the phase's clock
     values: np.ndarray  # (seeds, points); NaN after a seed has left the phase or been stopped
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The measurements of some seeds, and how each seed ended."""
+
     seeds: np.ndarray
     status: np.ndarray  # one of STATUSES for each seed
     curves: dict[str, Curve]
     summaries: dict[str, np.ndarray]  # (seeds,); NaN where a seed did not get that far
+    series: dict[str, Series] = field(default_factory=dict)  # for each curve and summary, by its name
 
     @property
     def ok(self) -> np.ndarray:
+        """Which seeds neither diverged nor ran out of steps."""
         return self.status == OK
 
     def take(self, rows: np.ndarray) -> "Outcome":
         """The outcome of some of the seeds, chosen by position or by a mask."""
         curves = {name: Curve(curve.steps, curve.values[rows]) for name, curve in self.curves.items()}
         summaries = {name: values[rows] for name, values in self.summaries.items()}
-        return Outcome(self.seeds[rows], self.status[rows], curves, summaries)
+        return Outcome(self.seeds[rows], self.status[rows], curves, summaries, self.series)
 
 
 def concatenate(parts: Sequence[Outcome]) -> Outcome:
@@ -46,6 +93,7 @@ def concatenate(parts: Sequence[Outcome]) -> Outcome:
             )
             for name in summary_names
         },
+        {name: series for part in parts for name, series in part.series.items()},
     )
 
 

@@ -3,15 +3,18 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cfbench.engines.base import Learner
 from cfbench.metrics.base import Metric
+from cfbench.metrics.performance import accuracy
 from cfbench.run.experiment import Experiment
-from cfbench.run.outcome import OK, Curve, Outcome
+from cfbench.run.outcome import OK, Curve, Outcome, Series, step_count
 from cfbench.run.readings import Readings, by_label
-from cfbench.settings.base import Phase
+from cfbench.settings.base import Axis, Phase
 
 NEVER = 2**62
 
@@ -28,10 +31,13 @@ class Recorder:
                 self.schedule[NEVER if every == "end" else every][name] = metric
         self.curves: dict[str, Curve] = {}
         self.summaries: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(seeds), np.nan))
-        self.points: dict[str, dict[int, np.ndarray]] = defaultdict(dict)  # of this phase, by name and step
-        self.averaged: set[str] = set()
+        self.series: dict[str, Series] = {}
+        self.points: dict[Series, dict[int, np.ndarray]] = defaultdict(dict)  # of this phase, by step
+        self.phase_number = 1
+        self.axis: Axis = "step"  # of the phase that ended last
 
     def until_due(self, clock: np.ndarray) -> np.ndarray:
+        """How far each seed's clock may run before something must be measured."""
         return np.min([every - clock % every for every in self.schedule or [NEVER]], axis=0)
 
     def measure(self, phase: Phase, going: np.ndarray) -> None:
@@ -48,44 +54,51 @@ class Recorder:
                 for label, values in by_label(
                     name, readings.measure(metric), len(who), self.experiment.metrics
                 ).items():
-                    self._plot(label, who[plotted], phase.clock[who[plotted]], values[plotted])
+                    curve = _curve(self.experiment, name, label, phase.name, self.phase_number, phase.axis)
+                    self._plot(curve, who[plotted], phase.clock[who[plotted]], values[plotted])
                     if phase.ended.any():
-                        self.summaries[f"{phase.name or 'final'}_{label}"][who] = values
-                    if every != NEVER and not phase.name:
-                        self.averaged.add(label)
+                        self._summary(replace(curve, kind="final"))[who] = values
 
     def end_phase(self, phase: Phase, status: np.ndarray) -> None:
-        stopped = status != OK
-        for label, points in self.points.items():
+        """Turn the phase's points into curves, and blank its summaries for the seeds that it stopped."""
+        for series, points in self.points.items():
             steps = sorted(points)
             curve = Curve(np.array(steps), np.column_stack([points[step] for step in steps]))
-            self.curves[f"{phase.name}/{label}" if phase.name else label] = curve
-            if label in self.averaged:
-                self.summaries[f"mean_{label}"] = curve.values.mean(1)
+            self.curves[series.name], self.series[series.name] = curve, series
+            if _is_averaged(series):
+                self._summary(replace(series, kind="mean"))[:] = curve.values.mean(1)
         self.points.clear()
         if phase.name:
-            self.summaries[f"{phase.name}_steps"][:] = phase.steps
-        self.summaries["total_steps"] = np.nan_to_num(self.summaries["total_steps"]) + phase.steps
+            self._summary(step_count(phase.name, self.phase_number, phase.axis))[:] = phase.steps
+        total = self._summary(step_count("", 0, phase.axis))
+        total[:] = np.nan_to_num(total) + phase.steps
         for name, values in self.summaries.items():
-            if name == "total_steps" or name.startswith(f"{phase.name}_" if phase.name else ""):
-                values[stopped] = np.nan
+            if values is total or self.series[name].phase == phase.name:
+                values[status != OK] = np.nan
+        self.phase_number, self.axis = self.phase_number + 1, phase.axis
 
     def outcome(self, status: np.ndarray) -> Outcome:
+        """All that was recorded, with the summaries of the whole run."""
         ok = status == OK
         for name, metric in self.experiment.metrics.items():
             if metric.is_summary and ok.any():
                 result = metric.function(**{key: self._run_reading(key, ok) for key in metric.readings})
                 for label, values in by_label(name, result, ok.sum(), self.experiment.metrics).items():
-                    self.summaries[label][ok] = values
-        return Outcome(self.seeds, status, self.curves, dict(self.summaries))
+                    self._summary(_of_the_run(self.experiment, name, label, self.axis))[ok] = values
+        return Outcome(self.seeds, status, self.curves, dict(self.summaries), self.series)
 
-    def _plot(self, label: str, who: np.ndarray, steps: np.ndarray, values: np.ndarray) -> None:
+    def _summary(self, series: Series) -> np.ndarray:
+        self.series[series.name] = series
+        return self.summaries[series.name]
+
+    def _plot(self, curve: Series, who: np.ndarray, steps: np.ndarray, values: np.ndarray) -> None:
         distinct = set(steps.tolist())
         for step in distinct:
-            if step not in self.points[label]:
-                self.points[label][step] = np.full(len(self.seeds), np.nan)
+            points = self.points[curve]
+            if step not in points:
+                points[step] = np.full(len(self.seeds), np.nan)
             there = steps == step if len(distinct) > 1 else slice(None)
-            self.points[label][step][who[there]] = values[there]
+            points[step][who[there]] = values[there]
 
     def _run_reading(self, name: str, ok: np.ndarray) -> np.ndarray:
         taught = self.experiment.setting.phase_tasks
@@ -95,11 +108,53 @@ class Recorder:
             return taught
         if name == "phase_steps":
             return np.column_stack([self.summaries[f"phase_{phase}_steps"][ok] for phase in phases])
-        columns = []
+        columns, missing = [], np.full(len(self.seeds), np.nan)
         for phase, task in itertools.product(phases, tasks):
-            values = self.summaries[f"phase_{phase}_accuracy_task_{task}"]
+            values = self.summaries.get(f"phase_{phase}_accuracy_task_{task}", missing)
             curve = self.curves.get(f"phase_{phase}/accuracy_task_{task}")
             if name == "lowest_accuracies" and curve:
                 values = np.fmin(values, np.fmin.reduce(curve.values, axis=1))
             columns.append(values[ok])
         return np.column_stack(columns).reshape(-1, *taught.shape)
+
+
+class Expected(NamedTuple):
+    """The series of a run that has not begun, by name."""
+
+    series: dict[str, Series]
+    complete: bool  # False if a user's metric, which may return any labels, is listed under its own name
+
+
+def expected_series(experiment: Experiment) -> Expected:
+    """The series of a run in which some seed gets to the end, and measures each curve on the way."""
+    first, taught = next(experiment.setting.stream([0])), experiment.setting.phase_tasks
+    count, tasks = (1, 0) if taught is None else taught.shape
+    phases = [first.name, *(f"phase_{number}" for number in range(2, count + 1))]
+    found = [step_count(phase, number, first.axis) for number, phase in enumerate(["", *phases])]
+    for name, metric in experiment.metrics.items():
+        if metric.is_summary:
+            found.append(_of_the_run(experiment, name, name, first.axis))
+            continue
+        by_task = metric.function.load() is accuracy
+        labels = [f"accuracy_task_{task + 1}" for task in range(tasks)] if by_task else [name]
+        for (number, phase), label in itertools.product(enumerate(phases, start=1), labels):
+            curve = _curve(experiment, name, label, phase, number, first.axis)
+            found.append(replace(curve, kind="final"))
+            found += [curve] * (curve.every != "end" or first.length is not None)
+            found += [replace(curve, kind="mean")] * _is_averaged(curve)
+    ours = (metric.function.name.startswith("cfbench.metrics.") for metric in experiment.metrics.values())
+    return Expected({series.name: series for series in found}, all(ours))
+
+
+def _curve(experiment: Experiment, name: str, label: str, phase: str, number: int, axis: Axis) -> Series:
+    metric = experiment.metrics[name]
+    every = metric.every or experiment.every
+    return Series(name, label, phase, "curve", axis, metric.better, every, number if phase else 0)
+
+
+def _of_the_run(experiment: Experiment, name: str, label: str, axis: Axis) -> Series:
+    return replace(_curve(experiment, name, label, "", 0, axis), kind="summary")
+
+
+def _is_averaged(curve: Series) -> bool:
+    return not curve.phase and curve.every != "end"

@@ -2,25 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from cfbench.settings.examples import Error, Examples, Problem, Stretch
+
+Axis = Literal["step", "episode"]
 
 
 class Phase(ABC):
     """One phase of the stream, and how far each seed of a stack has come in it."""
 
     name = ""  # the prefix of its metrics; a run's only phase may go without
+    axis: Axis = "step"  # what its clock counts
     length: int | None = None  # on the clock, where every seed's is the same
     measured_at_start = False
 
     def __init__(self, seeds: int) -> None:
-        self.clock = np.zeros(seeds, np.int64)  # what `measure.every` counts: steps or episodes
+        self.clock = np.zeros(seeds, np.int64)  # what `measure.every` counts
         self.steps = np.zeros(seeds, np.int64)  # updates
         self.ended = np.zeros(seeds, bool)
         self.exhausted = np.zeros(seeds, bool)  # out of time without having ended
+
+    @property
+    def task_ended(self) -> np.ndarray:
+        """For each seed, whether the last `advance` finished a task.
+
+        A phase that holds several tasks overrides this, and stops a stretch where a task ends.
+        """
+        return self.ended
 
     @abstractmethod
     def next_stretch(self, most: np.ndarray) -> Stretch:

@@ -42,6 +42,7 @@ class Episodes:
 class EpisodePhase(Phase):
     """A whole run of value prediction. Its clock counts episodes, and seeds keep pace."""
 
+    axis = "episode"
     measured_at_start = True
 
     def __init__(self, starts: list[np.ndarray], simulate: Callable[[np.ndarray], Episodes]) -> None:

@@ -40,10 +40,16 @@ class LessonPhase(Phase):
         self.rows = np.empty((len(seeds), 0, batch_size), np.int64)  # what is left of the lesson
         self.hits = np.zeros(len(seeds), np.int64)
         self.seen = np.zeros(len(seeds), np.int64)
+        self._task: int | None = None
+        self._upcoming: Lesson | None = None
+
+    @property
+    def task_ended(self) -> np.ndarray:
+        return self.ended | (self._upcoming is not None and self._upcoming.task != self._task)
 
     def next_stretch(self, most: np.ndarray) -> Stretch:
         if not self.rows.size:
-            self._begin(next(self.lessons))
+            self._begin(self._upcoming or next(self.lessons))
         rows = np.ascontiguousarray(self.rows[:, : min(most.max(), LONGEST_STRETCH)])
         return Stretch(self.examples, rows, rows.shape[1] * (most > 0))
 
@@ -55,6 +61,8 @@ class LessonPhase(Phase):
         self.steps += stretch.steps
         self.hits += hits.sum(1, dtype=np.int64)
         self.seen += (stretch.rows >= 0).sum((1, 2))
+        if not (self.rows.size or self.ended.all()):
+            self._upcoming = next(self.lessons)
 
     def readings(self) -> dict[str, np.ndarray]:
         """Counted since the present task began."""
@@ -62,5 +70,6 @@ class LessonPhase(Phase):
 
     def _begin(self, lesson: Lesson) -> None:
         self.examples, self.rows = lesson.examples, lesson.batches(self.seeds, self.batch_size)
+        self._task, self._upcoming = lesson.task, None
         if lesson.epoch == 0:
             self.hits, self.seen = np.zeros_like(self.hits), np.zeros_like(self.seen)
