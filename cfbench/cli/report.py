@@ -28,8 +28,8 @@ def main(argv: list[str]) -> int:
     results = _chosen(results_dir, options)
 
     from cfbench import tracking
-    from cfbench.report.sweep import sweep_sections
-    from cfbench.report.writing import write_report
+    from cfbench.report.page import write_report
+    from cfbench.report.sections import sweep_sections
     from cfbench.sweeps.task import may_log
 
     which = f" with {' '.join(f'{key}={value}' for key, value in options.items())}" if options else ""

@@ -1,1 +1,1 @@
-"""Reports: statistics, tables and figures made from stored results."""
+"""Reports: the sentences, tables and figures that present an analysis, and the page that holds them."""

@@ -1,22 +1,24 @@
-"""Tables of means, and of the jobs and folds behind them."""
+"""A section's tables: its means, what selection tried and chose, and the jobs behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from cfbench.report.entries import Entry, summary_names
-from cfbench.report.layout import Exhibit, matching
+from cfbench.analysis.ranking import Evaluation, summary_names
+from cfbench.analysis.selection import Selection
+from cfbench.analysis.statistics import bootstrap
+from cfbench.report.sections import Exhibit, Section, matching
 from cfbench.report.tables import Cell, Table, estimate_cell, value_cell
 from cfbench.report.wording import intervals, learner_name, metric_name, seeds
 from cfbench.results.averages import mean_summaries
 from cfbench.results.result import Result
-from cfbench.settings.alternating import AlternatingTasks
-from cfbench.settings.datasets import load_images
-from cfbench.settings.folds import FOLDS, assign_folds
+
+Row = dict[str, str | Cell]
 
 
-def means_table(exhibit: Exhibit, entries: Sequence[Entry]) -> Table | None:
-    results = _results(entries)
+def means_table(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> Table | None:
+    results = _results(evaluations)
     if not (names := matching(exhibit.show, summary_names([result for _, _, result in results]))):
         return None
     rows = []
@@ -31,9 +33,9 @@ def means_table(exhibit: Exhibit, entries: Sequence[Entry]) -> Table | None:
     return Table(exhibit.name, caption.strip(), rows, folded=len(rows) > 40)
 
 
-def jobs_table(entries: Sequence[Entry]) -> Table:
+def jobs_table(evaluations: Sequence[Evaluation]) -> Table:
     rows = []
-    for group, label, result in _results(entries):
+    for group, label, result in _results(evaluations):
         row: dict[str, str | Cell] = {"Group": group, "Learner": learner_name(label)}
         if result:
             row |= {"Step size": value_cell(result.params.get("optimizer.lr")), "Job": result.id}
@@ -46,25 +48,83 @@ def jobs_table(entries: Sequence[Entry]) -> Table:
     )
 
 
-def folds_table(exhibit: Exhibit, entries: Sequence[Entry]) -> Table:
-    setting = entries[0].setting
-    assert isinstance(setting, AlternatingTasks)
-    labels = load_images(setting.dataset, setting.data_dir).labels
-    folds = assign_folds(labels, setting.fold_seed)
-    parts = {str(fold): labels[folds == fold] for fold in range(FOLDS)}
-    parts["Holdout"] = load_images(setting.dataset, setting.data_dir, train=False).labels
-    rows: list[dict[str, str | Cell]] = [
-        {"Fold": name, **{str(label): value_cell(int((part == label).sum())) for label in np.unique(labels)}}
-        for name, part in parts.items()
-    ]
-    return Table(exhibit.name, exhibit.caption, rows)
-
-
-def _results(entries: Sequence[Entry]) -> list[tuple[str, str, Result | None]]:
-    """Each entry's result, and then that at the author's step size where selection chose another."""
+def _results(evaluations: Sequence[Evaluation]) -> list[tuple[str, str, Result | None]]:
+    """Each evaluation's result, and then its reference's where selection chose another."""
     found = []
-    for entry in entries:
-        found.append((entry.group, entry.label, entry.result))
-        if entry.published and entry.published is not entry.result:
-            found.append((entry.group, f"{entry.label} (author's step size)", entry.published))
+    for evaluation in evaluations:
+        found.append((evaluation.group, evaluation.label, evaluation.result))
+        if (other := evaluation.reference) and other.result and other.result is not evaluation.result:
+            found.append(
+                (evaluation.group, f"{evaluation.label} ({other.chooser}'s step size)", other.result)
+            )
     return found
+
+
+def tuning_tables(section: Section) -> list[Table]:
+    tuned = [(evaluation, evaluation.selection) for evaluation in section.evaluations if evaluation.selection]
+    if not tuned:
+        return []
+    keys = dict.fromkeys((key for _, selection in tuned for key in selection.trials[0].values), "")
+    caption = (
+        f"The values with the best {metric_name(str(tuned[0][1].by))}, among those with only good "
+        "seeds. Wins is the share of resamples of the selection seeds in which they are best."
+    )
+    choices = [_who(evaluation) | keys | _choice(evaluation, selection) for evaluation, selection in tuned]
+    trials = [_who(evaluation) | keys | row for evaluation, selection in tuned for row in _trials(selection)]
+    return [
+        Table("Selection", caption, choices),
+        Table("Trials", "Everything that selection tried, as mean ± standard error.", trials, folded=True),
+    ]
+
+
+def _who(evaluation: Evaluation) -> Row:
+    return {"Group": evaluation.group, "Learner": learner_name(evaluation.label)}
+
+
+def _choice(evaluation: Evaluation, selection: Selection) -> Row:
+    row: Row = {
+        "Seeds": value_cell(
+            max((each.result.num_seeds for each in selection.trials if each.result), default=0)
+        ),
+        "Wins": "",
+        "Ruled out": f"{len(selection.trials) - len(selection.losses)} of {len(selection.trials)}",
+    }
+    if selection.winner is None:
+        return row | {"Note": "nothing could be chosen"}
+    row |= _cells(selection.trials[selection.winner].values) | {
+        "Wins": _share(selection.wins[selection.winner])
+    }
+    if reference := evaluation.reference:
+        cells = _cells(reference.values) | _against(selection, selection.winner, reference.values)
+        row |= {f"{reference.chooser.capitalize()}'s {column}": cell for column, cell in cells.items()}
+    return row | {"Note": f"at the edge of the grid of {', '.join(selection.edges)}" * bool(selection.edges)}
+
+
+def _against(selection: Selection, winner: int, values: dict[str, Any]) -> Row:
+    place = next((place for place, trial in enumerate(selection.trials) if trial.values == values), None)
+    if place is None or place not in selection.losses:
+        return {"wins": "", "choice": "not tried" if place is None else "ruled out"}
+    gap = bootstrap(selection.losses[place] - selection.losses[winner])
+    other = "not tested" if np.isnan(gap.low) else "worse" if gap.low > 0 else "cannot be told apart"
+    verdict = "the same" if place == winner else other
+    return {"wins": _share(selection.wins[place]), "choice": verdict}
+
+
+def _trials(selection: Selection) -> Iterator[Row]:
+    by = str(selection.by)
+    for trial, wins in zip(selection.trials, selection.wins, strict=True):
+        means = mean_summaries(trial.result.outcome) if trial.result else {}
+        mean = estimate_cell(*means.get(by, (np.nan, np.nan)))
+        yield _cells(trial.values) | {
+            metric_name(by): mean,
+            "Wins": _share(wins),
+            "Seeds": seeds(trial.result),
+        }
+
+
+def _cells(values: dict[str, Any]) -> Row:
+    return {key: value_cell(value) for key, value in values.items()}
+
+
+def _share(share: float) -> str | Cell:
+    return "" if np.isnan(share) else Cell(f"{share:.1%}", {"": share})

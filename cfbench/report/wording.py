@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from cfbench.report.directions import interval, metric_of
+from cfbench.analysis.names import interval, metric_of
+from cfbench.analysis.ranking import Ranking
 from cfbench.results.averages import seed_counts
 from cfbench.results.result import Result
 
@@ -89,3 +90,8 @@ def intervals(results: Sequence[tuple[str, Result | None]], names: Iterable[str]
         parts = "; ".join(listing(each) + who for who, each in by_learners.items())
         sentences.append(f" Measured at intervals of {every}: {parts}.")
     return "".join(sentences)
+
+
+def ranking_title(ranking: Ranking) -> str:
+    """The summary's name, with an arrow for the way that is better."""
+    return f"{metric_name(ranking.summary)} {'↑' if ranking.better == 'higher' else '↓'}"

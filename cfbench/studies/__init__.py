@@ -1,5 +1,11 @@
 """Studies: tune on some seeds, evaluate on others, and report. `docs/studies.md` gives the file format."""
 
-from cfbench.studies.stages import run_study
+from typing import Any
 
-__all__ = ["run_study"]
+
+def run_study(*arguments: Any) -> Any:
+    """`stages.run_study` with the thesis's keys, for callers that do not yet name a form."""
+    from cfbench.studies import stages
+    from cfbench.thesis import ThesisStudy
+
+    return stages.run_study(*(*arguments[:5], ThesisStudy))

@@ -1,22 +1,25 @@
-"""A study file as checked dataclasses."""
+"""A study file as checked dataclasses, and the arms that it spells out. See `docs/studies.md`."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic.dataclasses import dataclass
 
-from cfbench.config.checked import explain
+from cfbench.analysis.ranking import Evaluation
+from cfbench.config.checked import explain, suggest
 from cfbench.errors import ConfigError
-from cfbench.report.layout import LABELLED, Exhibit, Hypothesis, Quantity
-from cfbench.schema import Count, Positive, Seed
+from cfbench.report.sections import LABELLED, Appendix, Exhibit, Section
+from cfbench.results.job import Job
+from cfbench.schema import Count, Seed
 
 MOST_VALUES = 1000
 
-Config = dict[str, Any]  # Hydra overrides, as key: value
+Overrides = dict[str, Any]  # Hydra overrides, as key: value
 
 
 def _expand_powers(grid: Any) -> Any:
@@ -57,80 +60,177 @@ Grid = Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_expand_p
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
 class Variant:
-    config: Config = field(default_factory=dict)  # for every job
+    config: Overrides = field(default_factory=dict)  # for every job
     tune: dict[str, Grid] = field(default_factory=dict)
-    selection: Config = field(default_factory=dict)  # for the jobs that tune
-    evaluation: Config = field(default_factory=dict)  # for the jobs that give the results
+    selection: Overrides = field(default_factory=dict)  # for the jobs that tune
+    evaluation: Overrides = field(default_factory=dict)  # for the jobs that give the results
 
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
-class Learner(Variant):
+class LearnerVariant(Variant):
+    """A learner's overrides, or the name of another comparison's learner."""
+
     same_as: str | None = None  # COMPARISON/LEARNER
 
 
-@dataclass(frozen=True, config=LABELLED)
-class Published:
-    """The thesis made this comparison, at the values that the learners have when they are not tuned."""
+@dataclasses.dataclass(frozen=True)
+class Arm:
+    comparison: str
+    group: str
+    label: str
+    identity: Overrides  # what the labels stand for, which an override can choose among but not change
+    grid: dict[str, tuple[Any, ...]]
+    select_by: str | None
+    selection: Overrides
+    evaluation: Overrides
+    reference: Overrides | None = None  # a job at someone else's choice of the tuned values
+    chooser: str = ""  # whose choice that is
+    runs_reference: bool = False  # even where selection chooses other values
 
-    tables: tuple[str, ...] = ()  # whose cells are scored
-    tolerance: Positive = 1.0  # in published standard errors
-    evaluation: Config = field(default_factory=dict)  # for the scored jobs only
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, [self.comparison, self.group, self.label]))
+
+    @property
+    def points(self) -> list[Overrides]:
+        """Every combination of the tuned values. With nothing to tune, there are none."""
+        if math.prod(map(len, self.grid.values())) > MOST_VALUES:
+            raise ConfigError(f"study: {self.name} tunes over {MOST_VALUES} combinations. Try fewer values.")
+        combinations = itertools.product(*self.grid.values()) if self.grid else []
+        return [dict(zip(self.grid, values, strict=True)) for values in combinations]
 
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
 class Comparison(Variant):
     """Learners that are ranked against each other, once in each group."""
 
-    learners: Annotated[dict[str, Annotated[Learner, BeforeValidator(_gather_learner)]], Field(min_length=1)]
+    learners: Annotated[
+        dict[str, Annotated[LearnerVariant, BeforeValidator(_gather_learner)]], Field(min_length=1)
+    ]
     groups: dict[str, Annotated[Variant, BeforeValidator(_gather_config)]] = field(default_factory=dict)
     select_by: str | None = None
-    states: dict[str, str] = field(default_factory=dict)  # keys to set to files in the study's `states`
-    published: Published | None = None
     title: str = ""
     about: str = ""
     rank: tuple[str, ...] | None = None  # summaries; by default, those of metrics with a direction
     exhibits: tuple[Exhibit, ...] = ()
-    hypotheses: dict[str, Hypothesis] = field(default_factory=dict)
+
+    def named_learners(self) -> dict[str, tuple[str, ...]]:
+        """The labels that its keys refer to, by key, so that they can be checked."""
+        return {f"exhibits ({exhibit.name})": exhibit.learners for exhibit in self.exhibits}
+
+    def named_summaries(self) -> dict[str, tuple[str, ...]]:
+        """The summaries that its keys name in full, by key, so that they can be checked."""
+        return {"rank": self.rank or ()}
+
+    def check_job(self, key: str, job: Job) -> None:
+        """Refuse a job on which it could not report. Any job will do for the common keys."""
+
+    def section(self, name: str, evaluations: list[Evaluation]) -> Section:
+        """Its part of the report."""
+        return Section(name, self.title or name, evaluations, self.about, self.rank, self.exhibits)
 
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
 class Study:
-    comparisons: Annotated[dict[str, Comparison], Field(min_length=1)]
+    """A whole study file. A subclass may add keys, and with them jobs and parts of the report."""
+
+    comparisons: Annotated[Mapping[str, Comparison], Field(min_length=1)]
     title: str = ""
     about: str = ""
     selection_seeds: Count = 50  # from seed 0
     seed: Seed = 50
     num_seeds: Count = 500
-    step_sizes: Literal["selected", "published"] = "selected"
-    states: Path | None = None
     dry_run: bool = False
 
+    def arms(self) -> list[Arm]:
+        """One for each learner in each group of each comparison."""
+        return [
+            self._borrowed(name, group, label, learner.same_as)
+            if learner.same_as
+            else self.arm(name, group, label)
+            for name, comparison in self.comparisons.items()
+            for group in comparison.groups or [""]
+            for label, learner in comparison.learners.items()
+        ]
 
-def check_study(values: Mapping[str, Any]) -> Study:
+    def arm(self, name: str, group: str, label: str) -> Arm:
+        """A learner's overrides on top of its group's, and those on top of its comparison's."""
+        comparison = self.comparisons[name]
+        layers = [comparison, comparison.groups.get(group, Variant()), comparison.learners[label]]
+        config = _merged(layers, "config") | self.imposed(name)
+        grid: dict[str, tuple[Any, ...]] = {}
+        for layer in layers:  # a learner's or group's own value fixes a key that the comparison tunes
+            grid = {key: values for key, values in grid.items() if key not in layer.config} | layer.tune
+        return Arm(
+            comparison=name,
+            group=group,
+            label=label,
+            identity={key: config[key] for key in ("setting", "optimizer") if key in config}
+            | _merged(layers[1:], "config"),
+            grid=grid,
+            select_by=comparison.select_by,
+            selection=config | {"seed": 0, "num_seeds": self.selection_seeds} | _merged(layers, "selection"),
+            evaluation={"seed": self.seed, "num_seeds": self.num_seeds}
+            | config
+            | _merged(layers, "evaluation"),
+        )
+
+    def imposed(self, name: str) -> Overrides:
+        """What the study's own keys set in every job of a comparison. The common keys set nothing."""
+        return {}
+
+    def appendices(self, sections: Sequence[Section], changes: Overrides) -> list[Appendix]:
+        """Further parts of the report, given what the user's overrides changed. The common keys add none."""
+        return []
+
+    def _borrowed(self, name: str, group: str, label: str, source: str) -> Arm:
+        """Another comparison's learner, jobs and all, under a new label."""
+        lenders = {
+            f"{other}/{known}": (other, known)
+            for other, comparison in self.comparisons.items()
+            for known, learner in comparison.learners.items()
+            if not (learner.same_as or comparison.groups)
+        }
+        if source not in lenders:
+            raise ConfigError(
+                f"study.comparisons.{name}.learners.{label}: must be overrides, as in {{optimizer: sgd}}, or "
+                f"another comparison's learner, not {source!r}. {suggest(source, lenders)}"
+            )
+        other, known = lenders[source]
+        return dataclasses.replace(self.arm(other, "", known), comparison=name, group=group, label=label)
+
+
+def check_study(values: Mapping[str, Any], form: type[Study] = Study) -> Study:
+    """A file's values as a study of the given form, or a `ConfigError` that names the mistake."""
     try:
-        study = Study(**values)
+        study = form(**values)
     except ValidationError as error:
-        raise explain("study", error, _keys_beside(error)) from error
+        raise explain("study", error, _keys_beside(error, form)) from error
     for name, comparison in study.comparisons.items():
-        _check_learner_names(f"study.comparisons.{name}", comparison)
+        for place, labels in comparison.named_learners().items():
+            for label in set(labels) - comparison.learners.keys():
+                known = ", ".join(comparison.learners)
+                raise ConfigError(
+                    f"study.comparisons.{name}.{place}: there is no learner {label}. Choose from {known}."
+                )
     return study
 
 
-def _keys_beside(error: ValidationError) -> list[str]:
+def _keys_beside(error: ValidationError, holder: Any) -> list[str]:
     """The keys that are allowed where the first unknown one is."""
-    unknown = [each["loc"] for each in error.errors() if each["type"] == "unexpected_keyword_argument"]
-    holders: dict[object, Any] = {"comparisons": Comparison, "published": Published, "exhibits": Exhibit}
-    holders |= {"hypotheses": Hypothesis, "of": Quantity, "than": Quantity}
-    holder = [Study, *(holders[part] for place in unknown[:1] for part in place if part in holders)][-1]
+    unknown = (each["loc"] for each in error.errors() if each["type"] == "unexpected_keyword_argument")
+    for part in next(unknown, ()):
+        types = {each.name: each.type for each in dataclasses.fields(holder)}
+        holder = next(_dataclasses_in(types.get(str(part))), holder)
     return [each.name for each in dataclasses.fields(holder)]
 
 
-def _check_learner_names(key: str, comparison: Comparison) -> None:
-    named = {f"exhibits ({exhibit.name})": exhibit.learners for exhibit in comparison.exhibits}
-    for name, hypothesis in comparison.hypotheses.items():
-        sides = (hypothesis.of, hypothesis.than)
-        named[f"hypotheses.{name}"] = tuple(side.learner for side in sides if isinstance(side, Quantity))
-    for place, labels in named.items():
-        for label in set(labels) - comparison.learners.keys():
-            known = ", ".join(comparison.learners)
-            raise ConfigError(f"{key}.{place}: there is no learner {label}. Choose from {known}.")
+def _dataclasses_in(annotation: Any) -> Iterator[type]:
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _dataclasses_in(argument)
+
+
+def _merged(layers: list[Variant], part: str) -> Overrides:
+    return {key: value for layer in layers for key, value in getattr(layer, part).items()}

@@ -8,12 +8,12 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from cfbench.config.checked import suggest
-from cfbench.config.locations import STUDY_DIR
-from cfbench.config.yaml_files import read_yaml
+from cfbench.config.yaml_files import STUDY_DIR, read_yaml
 from cfbench.errors import ConfigError
 from cfbench.studies.overrides import key_and_values
 
 EXTENSION = re.compile(r"(?i)\.ya?ml$")
+NESTED = ("config", "tune", "selection", "evaluation", "published")  # keys that hold keys
 
 
 def read_study(name: str, overrides: Sequence[str] = (), config_dirs: Sequence[Path] = ()) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def _assign(node: dict[str, Any], key: str, value: Any) -> None:
         if isinstance(child, dict) and key.startswith(f"{name}."):
             return _assign(child, key.removeprefix(f"{name}."), value)
     head, _, rest = key.partition(".")
-    if rest and head in ("config", "tune", "selection", "evaluation", "published"):
+    if rest and head in NESTED:
         node[head] = {rest: value}
     else:
         node[key] = value

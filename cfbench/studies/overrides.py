@@ -1,17 +1,21 @@
-"""Between Hydra's overrides and plain keys and values."""
+"""A user's overrides: between Hydra's text and plain values, and what they do to a study's arms."""
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from cfbench.analysis.selection import STEP_SIZE
 from cfbench.config.overrides import parse
 from cfbench.errors import ConfigError
-from cfbench.studies.definition import MOST_VALUES
+from cfbench.studies.definition import MOST_VALUES, Arm, Overrides
 
 BARE = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_][a-z0-9_.]*|2\*\*-?[0-9.]+")
+Compose = Callable[[Overrides], dict[str, Any]]  # from overrides to the whole config
+_ABSENT = object()
 
 
 def key_and_values(override: str) -> tuple[str, list[Any]]:
@@ -56,3 +60,93 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value if BARE.fullmatch(value) else QuotedString(value, Quote.single).with_quotes()
     return "null" if value is None else str(value).lower()
+
+
+def shrink(arms: list[Arm], overrides: Sequence[str], compose: Compose) -> tuple[list[Arm], Overrides]:
+    """The arms that are left, and the overrides that changed their jobs rather than chose among them."""
+    tuned = {key for arm in arms for key in arm.grid}
+    labelled = {key for arm in arms for key in arm.identity} - tuned - {STEP_SIZE}
+    changes: Overrides = {}
+    for key, values in dict(map(key_and_values, overrides)).items():
+        if key in labelled:
+            arms = _choose(arms, key, values, compose)
+        elif key in tuned and len(values) > 1:
+            arms = [
+                replace(arm, grid=arm.grid | {key: tuple(values)}) if key in arm.grid else arm for arm in arms
+            ]
+        elif len(values) > 1:
+            raise ConfigError(
+                f"{key}: this study neither compares nor tunes it, so it takes one value. "
+                "To compare several, add learners or groups to a copy of the study file."
+            )
+        else:
+            changes[key] = values[0]
+    return _change(arms, changes, compose), changes
+
+
+def _choose(arms: list[Arm], key: str, values: list[Any], compose: Compose) -> list[Arm]:
+    """An arm that does not set a dotted key has the default, if it has the key at all."""
+    own = [
+        arm.identity.get(key, _ABSENT)
+        if key in arm.identity or "." not in key
+        else _find(compose(arm.evaluation | _first_point(arm)), key)
+        for arm in arms
+    ]
+    known = [value for value in own if value is not _ABSENT]
+    for value in values:
+        if value not in known:
+            options = ", ".join(dict.fromkeys(map(as_text, known))) or "nothing, after the other overrides"
+            raise ConfigError(
+                f"{key}: this study has no {key}={as_text(value)}. Choose from {options}, "
+                "or add it to a copy of the study file."
+            )
+    return [arm for arm, value in zip(arms, own, strict=True) if value in values]
+
+
+def _change(arms: list[Arm], changes: Overrides, compose: Compose) -> list[Arm]:
+    """A dotted key changes the jobs that have it: `setting.episodes` leaves images alone."""
+    dotted = {key: value for key, value in changes.items() if "." in key and not key.startswith("+")}
+    general = {key: value for key, value in changes.items() if key not in dotted}
+    used: set[str] = set()
+
+    def changed(config: Overrides, point: Overrides) -> Overrides:
+        if "metrics" in general:  # the study's options for metrics go with its own list of them
+            config = {key: value for key, value in config.items() if not key.startswith("metrics.")}
+        whole = compose(config | general | point) if dotted else {}
+        fitting = {key: value for key, value in dotted.items() if _find(whole, key) is not _ABSENT}
+        used.update(fitting)
+        return config | general | fitting
+
+    result = []
+    for arm in arms:
+        point = _first_point(arm)
+        grid = {key: values for key, values in arm.grid.items() if key not in changes}
+        evaluation = changed(arm.evaluation, point)
+        reference = changed(arm.reference, {}) if arm.reference else None
+        selection = changed(arm.selection, point) | _selection_seeds(arm, changes) if grid else {}
+        result.append(
+            replace(arm, grid=grid, selection=selection, evaluation=evaluation, reference=reference)
+        )
+    for key in dotted.keys() - used:
+        compose(result[0].evaluation | {key: dotted[key]})  # Hydra's refusal names the nearest key
+        raise ConfigError(f"{key}: no job of this study has that key. Remove it.")
+    return result
+
+
+def _selection_seeds(arm: Arm, changes: Overrides) -> Overrides:
+    """Selection keeps its first seed, and never takes more seeds than the user asked for."""
+    own, asked = arm.selection["num_seeds"], changes.get("num_seeds")
+    fewer = isinstance(asked, int) and isinstance(own, int) and asked < own
+    return {"seed": arm.selection["seed"], "num_seeds": asked if fewer else own}
+
+
+def _first_point(arm: Arm) -> Overrides:
+    return {key: values[0] for key, values in arm.grid.items()}
+
+
+def _find(config: Any, key: str) -> Any:
+    for part in key.split("."):
+        if not isinstance(config, dict) or part not in config:
+            return _ABSENT
+        config = config[part]
+    return config

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from cfbench.analysis.names import better
+from cfbench.config.checked import suggest
 from cfbench.errors import ConfigError
-from cfbench.report.directions import better
+from cfbench.report.sections import matching
 from cfbench.results.job import Job
 from cfbench.results.result import Result
-from cfbench.studies.arms import Arm
-from cfbench.studies.definition import Config
+from cfbench.studies.definition import Arm, Comparison, Overrides, Study
 from cfbench.studies.overrides import as_overrides
 
 
@@ -24,9 +25,9 @@ class Planned:
     overrides: list[str]
     job: Job
 
-    def values(self, keys: Sequence[str]) -> Config:
+    def values(self, keys: Sequence[str]) -> Overrides:
         """What some dotted keys came to, so that `2**-4` and `0.0625` are the same."""
-        found: Config = {}
+        found: Overrides = {}
         for key in keys:
             value: Any = self.job.choices.get(key, self.job.config)
             for part in [] if key in self.job.choices else key.lstrip("+").split("."):
@@ -38,9 +39,9 @@ class Planned:
 @dataclass(frozen=True)
 class Plan:
     arm: Arm
-    trials: list[tuple[Config, Planned]]  # one for each point of the grid
+    trials: list[tuple[Overrides, Planned]]  # one for each point of the grid
     evaluation: Planned  # where there is a grid, at its middle, until selection says where
-    published: Planned | None
+    reference: Planned | None
 
 
 class Planner:
@@ -51,7 +52,7 @@ class Planner:
         self.checked: dict[tuple[str, ...], Planned] = {}
         self.results: dict[str, Result | None] = {}
 
-    def check(self, configs: Sequence[Config]) -> list[Planned]:
+    def check(self, configs: Sequence[Overrides]) -> list[Planned]:
         wanted = [tuple(as_overrides(config)) for config in configs]
         if new := [list(each) for each in dict.fromkeys(wanted) if each not in self.checked]:
             for overrides, job in zip(new, self.runner.check(new), strict=True):
@@ -79,13 +80,13 @@ class Planner:
         trials = zip(arm.points, self.check([arm.selection | point for point in arm.points]), strict=True)
         distinct = {planned.job.id: (point, planned) for point, planned in trials}
         [evaluation] = self.check([arm.evaluation | _middle(arm)])
-        published = self.check([arm.published])[0] if arm.published else None
+        reference = self.check([arm.reference])[0] if arm.reference else None
         return Plan(
-            arm, list(distinct.values()), published if published and not arm.grid else evaluation, published
+            arm, list(distinct.values()), reference if reference and not arm.grid else evaluation, reference
         )
 
 
-def _middle(arm: Arm) -> Config:
+def _middle(arm: Arm) -> Overrides:
     return {key: values[len(values) // 2] for key, values in arm.grid.items()}
 
 
@@ -102,3 +103,67 @@ def _check_selection(arm: Arm, trial: Planned, evaluation: Planned) -> None:
             f"seed: seeds {tuning.start} to {tuning.stop - 1} tune {arm.name}, so they cannot also "
             f"evaluate it. Use seed={tuning.stop} or more, or fewer study.selection_seeds."
         )
+
+
+def check_plans(study: Study, plans: Sequence[Plan], changes: Overrides) -> None:
+    """The report just leaves out whatever the user's `changes` have stopped measuring."""
+    remeasured = any("metrics" in key or "measure" in key for key in changes)
+    for name, comparison in study.comparisons.items():
+        key, own = f"study.comparisons.{name}", [plan for plan in plans if plan.arm.comparison == name]
+        _check_distinct(key, own)
+        for plan in own:
+            comparison.check_job(key, plan.evaluation.job)
+            if plan.trials and (known := _names([plan.trials[0][1].job])):
+                _check_name(f"{key}.select_by", str(plan.arm.select_by), known[0])
+        jobs = [plan.evaluation.job for plan in own] + [plan.trials[0][1].job for plan in own if plan.trials]
+        if own and not remeasured and (known := _names(jobs)):
+            _check_report(key, comparison, *known)
+
+
+def _check_distinct(key: str, plans: Sequence[Plan]) -> None:
+    labels: dict[tuple, str] = {}
+    for plan in plans:
+        jobs = (plan.arm.group, plan.evaluation.job.id, *(planned.job.id for _, planned in plan.trials))
+        if (first := labels.setdefault(jobs, plan.arm.label)) != plan.arm.label:
+            raise ConfigError(
+                f"{key}.learners: {first} and {plan.arm.label} come to the same config. "
+                "Give each the overrides that set it apart, as in {optimizer: sgd}."
+            )
+
+
+def _check_report(key: str, comparison: Comparison, summaries: set[str], curves: set[str]) -> None:
+    for place, names in comparison.named_summaries().items():
+        for name in names:
+            _check_name(f"{key}.{place}", name, summaries)
+    for exhibit in comparison.exhibits:
+        known = curves if exhibit.kind == "curves" else summaries
+        for pattern in exhibit.show:
+            if not matching([pattern], known):
+                _check_name(f"{key}.exhibits ({exhibit.name})", pattern, known)
+
+
+def _check_name(key: str, name: str, known: set[str]) -> None:
+    if name not in known:
+        raise ConfigError(f"{key}: its jobs measure no {name}. {suggest(name, known)}")
+
+
+def _names(jobs: Sequence[Job]) -> tuple[set[str], set[str]] | None:
+    """The summaries and curves that jobs will have, unless a user's metric may name its own."""
+    summaries, curves = {"total_steps"}, set()
+    for experiment in (job.experiment for job in jobs):
+        taught = experiment.setting.phase_tasks
+        phases, tasks = (range(1, count + 1) for count in ((0, 0) if taught is None else taught.shape))
+        summaries |= {f"phase_{phase}_steps" for phase in phases}
+        for name, metric in experiment.metrics.items():
+            if not metric.function.name.startswith("cfbench.metrics."):
+                return None
+            if metric.is_summary:
+                summaries.add(name)
+                continue
+            by_task = metric.function.name.endswith(".accuracy")
+            labels = [f"accuracy_task_{task}" for task in tasks] if by_task else [name]
+            averaged = (metric.every or experiment.every) != "end"
+            prefixes = [f"phase_{phase}" for phase in phases] or ["final", *["mean"] * averaged]
+            summaries |= {f"{prefix}_{label}" for prefix in prefixes for label in labels}
+            curves |= {*labels, *(f"phase_{phase}/{label}" for phase in phases for label in labels)}
+    return summaries, curves

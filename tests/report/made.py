@@ -4,7 +4,7 @@ import uuid
 
 import numpy as np
 
-from cfbench.report.entries import Entry
+from cfbench.analysis.ranking import Evaluation, Reference
 from cfbench.results.blocks import write_block
 from cfbench.results.result import Result
 from cfbench.results.store import save_record
@@ -30,6 +30,6 @@ def stored(
     return result
 
 
-def entry(folder, label, group="", **values):
+def evaluation(folder, label, group="", **values):
     result = stored(folder, label, **values)
-    return Entry(label, result.choices, result, group, published=result)
+    return Evaluation(label, result.choices, result, group, reference=Reference("author", {}, result))

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from cfbench.cli.main import main
-from cfbench.report.sweep import sweep_sections
-from cfbench.report.writing import write_report
+from cfbench.report.page import write_report
+from cfbench.report.sections import sweep_sections
 from cfbench.tracking import join_sweep
 from tests.report.made import stored
 
@@ -99,9 +99,9 @@ def test_jobs_are_named_by_what_tells_them_apart(tmp_path):
     ]
     edited = [stored(tmp_path, "own", setting="mnist", mine=[1]) for _ in range(2)]
     mnist, car = sweep_sections(results + edited)
-    assert [entry.label for entry in car.entries] == ["adam lr=2**-8", "adam lr=0.01", "sgd"]
-    assert [len(entry.selection.trials) for entry in car.swept] == [2]
-    assert len({entry.label for entry in mnist.entries}) == 2
+    assert [evaluation.label for evaluation in car.evaluations] == ["adam lr=2**-8", "adam lr=0.01", "sgd"]
+    assert [len(evaluation.selection.trials) for evaluation in car.swept] == [2]
+    assert len({evaluation.label for evaluation in mnist.evaluations}) == 2
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 from matplotlib.figure import Figure
 
-from cfbench.report.figures.canvas import fit_scales
+from cfbench.report.canvas import fit_scales
 
 
 @pytest.mark.parametrize(

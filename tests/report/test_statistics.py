@@ -6,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cfbench.report.entries import Section
-from cfbench.report.hypotheses import hypotheses_table
-from cfbench.report.layout import Hypothesis, Quantity
-from cfbench.report.selection import Selection, Trial
-from cfbench.report.statistics import bootstrap, holm, t_test
-from tests.report.made import entry, stored
+from cfbench.analysis.selection import Selection, Trial
+from cfbench.analysis.statistics import bootstrap, holm, t_test
+from cfbench.report.sections import Section
+from cfbench.thesis.hypotheses import Hypothesis, Quantity, hypotheses_table
+from tests.report.made import evaluation, stored
 
 
 @given(st.integers(0, 1000), st.sampled_from(["two-sided", "less", "greater"]))
@@ -47,8 +46,11 @@ def test_hypotheses_are_one_sided_paired_and_corrected(tmp_path):
         "H2": Hypothesis("", a, "less", 1.0),
         "H3": Hypothesis("", a, "different", Quantity("absent", ("mine",))),
     }
-    entries = [entry(tmp_path, "a", mine=first), entry(tmp_path, "b", mine=second - 1, retention=[1] * 4)]
-    rows = hypotheses_table(Section("s", "S", entries, hypotheses=hypotheses)).rows
+    evaluations = [
+        evaluation(tmp_path, "a", mine=first),
+        evaluation(tmp_path, "b", mine=second - 1, retention=[1] * 4),
+    ]
+    rows = hypotheses_table(Section("s", "S", evaluations), hypotheses).rows
     expected = 3 * stats.ttest_rel(first, second, alternative="greater").pvalue
     assert rows[0]["p"].values[""] == pytest.approx(expected)
     assert [row["Verdict"] for row in rows] == ["holds", "not shown", "not tested"]

@@ -5,6 +5,7 @@ from unittest import mock
 from cfbench.results.compute import compute
 from cfbench.studies import run_study
 from cfbench.studies.files import read_study
+from cfbench.thesis import ThesisStudy
 from tests.support import make_job
 
 SMALL = """
@@ -43,6 +44,11 @@ def read(folder, text, *overrides):
     return read_study(str(folder / "mine.yaml"), overrides)
 
 
+def parts(study, runner, *overrides):
+    """The sections and the appendices."""
+    with mock.patch("cfbench.studies.stages.write_report", lambda *arguments: arguments[-2:]):
+        return run_study(study, overrides, runner, "mine", runner.results_dir, ThesisStudy)
+
+
 def sections(study, runner, *overrides):
-    with mock.patch("cfbench.report.writing.write_report", lambda *arguments: arguments[-1]):
-        return run_study(study, overrides, runner, "mine", runner.results_dir)
+    return parts(study, runner, *overrides)[0]

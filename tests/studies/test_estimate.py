@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from cfbench.settings.mastery import MasteryPhase
-from cfbench.studies import pilot, run_study
+from cfbench.studies import estimate, run_study
 from tests.studies.local import Runner, read, sections
 
 DIGITS = """
@@ -30,9 +30,9 @@ def minutes(monkeypatch):
         advance(phase, stretch, hits)
 
     monkeypatch.setattr(MasteryPhase, "advance", counting)
-    monkeypatch.setattr(pilot, "time", SimpleNamespace(process_time=lambda: 60 * sum(minutes)))
-    monkeypatch.setattr(pilot, "PILOT_SECONDS", 60 * 2000)
-    monkeypatch.setattr(pilot, "LONGEST_SECONDS", 60 * 2000)
+    monkeypatch.setattr(estimate, "time", SimpleNamespace(process_time=lambda: 60 * sum(minutes)))
+    monkeypatch.setattr(estimate, "TIMED_SECONDS", 60 * 2000)
+    monkeypatch.setattr(estimate, "LONGEST_SECONDS", 60 * 2000)
     return minutes
 
 
@@ -53,5 +53,5 @@ def test_phases_that_last_until_they_are_learned_are_estimated_within_a_fifth(
 def test_a_seed_that_hardly_learns_is_not_waited_for(tmp_path, data_dir, minutes, capsys):
     overrides = [f"data_dir={data_dir}", "optimizer.lr=2**-30"]
     run_study(read(tmp_path, DIGITS, "study.dry_run=true"), overrides, Runner(tmp_path), "mine", tmp_path)
-    assert 2000 <= sum(minutes) <= 2000 + 5 * (pilot.WARM_UP_STRETCHES + 1)
+    assert 2000 <= sum(minutes) <= 2000 + 5 * (estimate.WARM_UP_STRETCHES + 1)
     assert "A row with + may take far longer" in capsys.readouterr().out

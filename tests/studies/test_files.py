@@ -6,17 +6,17 @@ from importlib import resources
 import pytest
 
 from cfbench.config.compose import compose
-from cfbench.config.locations import STUDY_DIR
+from cfbench.config.yaml_files import STUDY_DIR
 from cfbench.errors import ConfigError
-from cfbench.studies.arms import make_arms
 from cfbench.studies.definition import check_study
 from cfbench.studies.files import read_study
 from cfbench.studies.overrides import as_overrides
+from cfbench.thesis import ThesisStudy
 from tests.studies.local import SMALL, read
 
 
 def arms_of(name, *overrides):
-    return {arm.name: arm for arm in make_arms(check_study(read_study(name, overrides)))}
+    return {arm.name: arm for arm in check_study(read_study(name, overrides), ThesisStudy).arms()}
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_the_thesis_follows_the_protocol():
 
 
 def test_the_thesis_stands_for_every_published_cell():
-    study = check_study(read_study("thesis"))
+    study = check_study(read_study("thesis"), ThesisStudy)
     covered = {
         (table, comparison.config["setting"], label)
         for comparison in study.comparisons.values()
@@ -49,14 +49,14 @@ def test_the_thesis_stands_for_every_published_cell():
         for label in comparison.learners
     }
     cells = list(
-        csv.DictReader((resources.files("cfbench.report") / "published.csv").read_text().splitlines())
+        csv.DictReader((resources.files("cfbench.thesis") / "published.csv").read_text().splitlines())
     )
     assert len(cells) == 133
     assert {(cell["table"], cell["setting"], cell["row"]) for cell in cells} <= covered
 
 
 def test_our_copy_of_the_published_cells_is_whole(shared):
-    ours = resources.files("cfbench.report") / "published.csv"
+    ours = resources.files("cfbench.thesis") / "published.csv"
     assert ours.read_text() == (shared / "reference" / "published.csv").read_text()
 
 
@@ -127,4 +127,4 @@ def test_an_override_of_an_unknown_comparison_is_named(tmp_path):
 )
 def test_a_mistake_is_named(tmp_path, old, new, message):
     with pytest.raises(ConfigError, match=message):
-        make_arms(check_study(read(tmp_path, SMALL.replace(old, new))))
+        check_study(read(tmp_path, SMALL.replace(old, new)), ThesisStudy).arms()

@@ -6,15 +6,14 @@ from hypothesis import strategies as st
 
 from cfbench.config.compose import compose
 from cfbench.errors import ConfigError
-from cfbench.studies.arms import make_arms
 from cfbench.studies.definition import check_study
 from cfbench.studies.files import read_study
-from cfbench.studies.overrides import as_overrides, key_and_values
-from cfbench.studies.shrink import shrink
+from cfbench.studies.overrides import as_overrides, key_and_values, shrink
+from cfbench.thesis import ThesisStudy
 
 
 def shrunk(name, *overrides):
-    arms = make_arms(check_study(read_study(name)))
+    arms = check_study(read_study(name), ThesisStudy).arms()
     arms, _ = shrink(arms, overrides, lambda config: compose(as_overrides(config))[0])
     return {arm.name: arm for arm in arms}
 
@@ -43,7 +42,7 @@ def test_a_key_changes_only_the_jobs_that_have_it():
     arms = shrunk("thesis", "optimizer=adam", "setting=mnist,acrobot", "setting.episodes=20")
     acrobot = arms["acrobot/adam"]
     assert [
-        job["setting.episodes"] for job in (acrobot.selection, acrobot.evaluation, acrobot.published)
+        job["setting.episodes"] for job in (acrobot.selection, acrobot.evaluation, acrobot.reference)
     ] == [20] * 3
     assert "setting.episodes" not in arms["mnist/adam"].evaluation
 

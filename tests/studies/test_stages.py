@@ -3,15 +3,15 @@
 import pytest
 
 from cfbench.errors import ConfigError
-from cfbench.report.cautions import cautions
-from cfbench.report.tuning import tuning_tables
+from cfbench.report.answer import cautions
+from cfbench.report.means import tuning_tables
 from cfbench.studies import run_study
-from tests.studies.local import SMALL, Runner, read, sections
+from tests.studies.local import SMALL, Runner, parts, read, sections
 
 
 def test_the_best_step_size_is_evaluated_on_other_seeds(tmp_path):
     [section] = sections(read(tmp_path, SMALL), Runner(tmp_path))
-    sgd = section.entries[0]
+    sgd = section.evaluations[0]
     diverged, best, slow = (trial.result.outcome for trial in sgd.selection.trials)
     assert not diverged.ok.any()
     assert best.summaries["mean_rmsve"].mean() < slow.summaries["mean_rmsve"].mean()
@@ -31,7 +31,7 @@ def test_no_job_is_launched_twice(tmp_path):
         (2**-10, 50),
         (2**-10, 60),
     ]
-    assert len(section.entries[1].selection.trials) == 2
+    assert len(section.evaluations[1].selection.trials) == 2
 
 
 @pytest.mark.parametrize(("grid", "evaluations"), [("2**-10.5,2**-18", 1), ("2**-12,2**-18", 2)])
@@ -39,37 +39,40 @@ def test_the_authors_step_size_is_evaluated_too_where_it_differs(tmp_path, grid,
     runner = Runner(tmp_path)
     study = read(tmp_path, SMALL + "    published: {tables: ['6.4']}\n")
     [section] = sections(study, runner, "optimizer=sgd", f"optimizer.lr={grid}")
-    [entry] = section.entries
-    assert entry.published.params["optimizer.lr"] == 2**-10.5
-    assert (entry.result is entry.published) == (evaluations == 1)
+    [evaluation] = section.evaluations
+    assert evaluation.reference.result.params["optimizer.lr"] == 2**-10.5
+    assert (evaluation.result is evaluation.reference.result) == (evaluations == 1)
     assert sum(job.seeds.start == 50 for job in runner.launched) == evaluations
 
 
 def test_scoring_needs_the_authors_states_and_config(tmp_path):
     text = SMALL + "    published: {tables: ['6.4']}\n    states: {setting.test_states: test.npz}\n"
-    study, runner = read(tmp_path, text, "study.step_sizes=published"), Runner(tmp_path)
-    assert "study.states=" in sections(study, runner, "threads=1", "measure.every=2")[0].scoring.obstacle
-    assert sections(study, runner, "setting.episodes=2")[0].scoring.obstacle == "run with setting.episodes=2"
+    runner = Runner(tmp_path)
+
+    def obstacle(*overrides):
+        edits = [line for line in overrides if line.startswith("study.")]
+        _, [scorecard] = parts(read(tmp_path, text, "study.step_sizes=published", *edits), runner, *overrides)
+        return scorecard.tables[0].rows[0]["Not scored"]
+
+    assert "study.states=" in obstacle("threads=1", "measure.every=2")
+    assert obstacle("setting.episodes=2") == "run with setting.episodes=2"
     edit = "study.comparisons.car.config.setting.episodes=2"
-    assert (
-        sections(read(tmp_path, text, edit, "study.step_sizes=published"), runner, edit)[0].scoring.obstacle
-        == f"run with {edit}"
-    )
+    assert obstacle(edit) == f"run with {edit}"
 
 
 def test_a_learner_may_fix_a_tuned_key_and_has_no_author_unless_it_is_the_thesiss(tmp_path):
     text = SMALL.replace("adam: {optimizer: adam}", "mine: {optimizer: adam, optimizer.lr: 1e-5}")
     [section] = sections(read(tmp_path, text + "    published: {}\n"), Runner(tmp_path))
-    sgd, mine = section.entries
-    assert sgd.selection and sgd.published_values == {"optimizer.lr": 2**-10.5}
-    assert (mine.selection, mine.published_values, mine.result.params["optimizer.lr"]) == (None, None, 1e-5)
+    sgd, mine = section.evaluations
+    assert sgd.selection and sgd.reference.values == {"optimizer.lr": 2**-10.5}
+    assert (mine.selection, mine.reference, mine.result.params["optimizer.lr"]) == (None, None, 1e-5)
 
 
 def test_values_that_tie_share_their_wins(tmp_path):
     study = read(tmp_path, SMALL.replace("mean_rmsve", "total_steps"))  # which the policy fixes
     [section] = sections(study, Runner(tmp_path), "optimizer=sgd")
-    assert section.entries[0].selection.wins.tolist() == [0, 0.5, 0.5]
-    assert "several values tie exactly" in " ".join(cautions(section, []))
+    assert section.evaluations[0].selection.wins.tolist() == [0, 0.5, 0.5]
+    assert "several values tie exactly" in " ".join(cautions(section))
 
 
 def test_one_seed_gives_no_share_of_wins(tmp_path):
@@ -85,21 +88,19 @@ def test_a_key_of_the_study_needs_its_prefix(tmp_path):
 def test_a_failed_job_costs_only_itself(tmp_path):
     runner = Runner(tmp_path, failing="optimizer.lr=0.001")
     [section] = sections(read(tmp_path, SMALL), runner, "optimizer=sgd")
-    assert section.entries[0].result.params["optimizer.lr"] == 2**-18
-    assert "selection lacks jobs that failed for SGD (1)" in " ".join(cautions(section, []))
+    assert section.evaluations[0].result.params["optimizer.lr"] == 2**-18
+    assert "selection lacks jobs that failed for SGD (1)" in " ".join(cautions(section))
 
 
 def test_nothing_is_evaluated_where_every_step_size_diverges(tmp_path):
     [section] = sections(read(tmp_path, SMALL), Runner(tmp_path), "optimizer=sgd", "optimizer.lr=1,2")
-    assert section.entries[0].result is None
-    assert "nothing was evaluated for SGD" in " ".join(cautions(section, []))
+    assert section.evaluations[0].result is None
+    assert "nothing was evaluated for SGD" in " ".join(cautions(section))
 
 
 def test_a_learner_without_a_good_seed_is_said_to_have_no_mean(tmp_path):
     [section] = sections(read(tmp_path, SMALL), Runner(tmp_path), "optimizer=sgd", "optimizer.lr=1")
-    assert list(cautions(section, [])) == [
-        "car: there is no good seed, and so no mean, for SGD (2 diverged)."
-    ]
+    assert list(cautions(section)) == ["car: there is no good seed, and so no mean, for SGD (2 diverged)."]
 
 
 @pytest.mark.parametrize(

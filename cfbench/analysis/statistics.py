@@ -6,28 +6,27 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import stats
 
-from cfbench.report.selection import RESAMPLES
-
 LEVEL = 0.05
+RESAMPLES = 2000
 
 Alternative = Literal["two-sided", "less", "greater"]
 
 
-class Interval(NamedTuple):
+class Bounds(NamedTuple):
     mean: float
     low: float
     high: float
 
 
-def bootstrap(values: np.ndarray) -> Interval:
+def bootstrap(values: np.ndarray) -> Bounds:
     """The mean and its 95% percentile interval, which is NaN for fewer than two seeds.
 
     >>> bootstrap(np.array([2.0, np.nan, 2.0]))
-    Interval(mean=2.0, low=2.0, high=2.0)
+    Bounds(mean=2.0, low=2.0, high=2.0)
     """
     values = values[np.isfinite(values)]
     if len(values) < 2:
-        return Interval(float(values[0]) if len(values) else np.nan, np.nan, np.nan)
+        return Bounds(float(values[0]) if len(values) else np.nan, np.nan, np.nan)
     low, high = stats.bootstrap(
         (values,),
         np.mean,
@@ -37,7 +36,7 @@ def bootstrap(values: np.ndarray) -> Interval:
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval
-    return Interval(float(values.mean()), float(low), float(high))
+    return Bounds(float(values.mean()), float(low), float(high))
 
 
 def t_test(differences: np.ndarray, alternative: Alternative = "two-sided") -> np.ndarray:

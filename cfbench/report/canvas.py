@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from cfbench.report.layout import split_phase
+from cfbench.analysis.names import split_phase
 from cfbench.report.wording import metric_name
 
 PANEL = (3.0, 2.3)  # inches

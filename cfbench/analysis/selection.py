@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cfbench.analysis.names import better
+from cfbench.analysis.statistics import RESAMPLES
 from cfbench.errors import ConfigError
-from cfbench.report.directions import better
 from cfbench.results.result import Result
 
-RESAMPLES = 2000
 STEP_SIZE = "optimizer.lr"
 
 

@@ -1,15 +1,20 @@
-"""Results beside the thesis's."""
+"""Results beside the thesis's, which are only ever compared with.
+
+`published.csv` holds the cells of Tables 4.3 to 6.6 of Dylan R. Ashley, "Understanding Forgetting in
+Artificial Neural Networks" (MSc thesis, University of Alberta, 2020).
+"""
 
 import csv
+import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
+from functools import cache
+from importlib import resources
 
-from cfbench.report.directions import interval
-from cfbench.report.entries import Scoring, Section
-from cfbench.report.published import published_cells
+from cfbench.analysis.names import interval
+from cfbench.report.sections import Appendix, Section
 from cfbench.report.tables import Cell, Table, estimate_cell, value_cell
 from cfbench.report.wording import learner_name, metric_name, seeds
 from cfbench.results.averages import Estimate, mean_summaries
@@ -17,6 +22,24 @@ from cfbench.results.result import Result
 
 PUBLISHED_SEEDS = range(50, 550)
 COLUMNS = ("table", "setting", "row", "metric", "mean", "sem", "published_mean", "published_sem")
+
+
+@cache
+def published_cells() -> list[dict[str, str]]:
+    text = resources.files(__package__).joinpath("published.csv").read_text("utf-8")
+    return list(csv.DictReader(text.splitlines()))
+
+
+def is_published(label: str) -> bool:
+    """Whether the thesis has a learner of this name. One that a user adds has no author's step size."""
+    return any(cell["row"] == label for cell in published_cells())
+
+
+@dataclass(frozen=True)
+class Scoring:
+    tables: tuple[str, ...]
+    tolerance: float  # in published standard errors
+    obstacle: str = ""  # why the results cannot be held to the published ones
 
 
 @dataclass(frozen=True)
@@ -54,39 +77,51 @@ class Score:
         return "within" if abs(self.gap) <= self.scoring.tolerance else "outside"
 
 
-def scores(sections: Sequence[Section]) -> list[Score]:
+def scores(sections: Mapping[Section, Scoring]) -> list[Score]:
     """A score for each published cell that a section's learner stands for, in the thesis's order."""
     found = []
     for cell in published_cells():
-        for section in sections:
-            for entry in section.entries:
-                same = (entry.choices.get("setting"), entry.label) == (cell["setting"], cell["row"])
-                if same and section.scoring and cell["table"] in section.scoring.tables:
-                    means = mean_summaries(entry.published.outcome) if entry.published else {}
+        for section, scoring in sections.items():
+            for evaluation in section.evaluations:
+                same = (evaluation.choices.get("setting"), evaluation.label) == (cell["setting"], cell["row"])
+                if same and cell["table"] in scoring.tables:
+                    result = evaluation.reference.result if evaluation.reference else None
+                    means = mean_summaries(result.outcome) if result else {}
                     ours = means.get(cell["metric"], Estimate(math.nan, math.nan))
-                    found.append(Score(cell, ours, entry.published, section.scoring))
+                    found.append(Score(cell, ours, result, scoring))
     return found
 
 
-def write_replication(found: Sequence[Score], path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        for score in found:
-            ours = ["" if math.isnan(value) else value for value in score.ours]
-            writer.writerow(
-                [*(score.cell[key] for key in COLUMNS[:4]), *ours, score.cell["mean"], score.cell["sem"]]
-            )
+def scorecard(found: Sequence[Score]) -> Appendix:
+    """The report's part on the replication, with `replication.csv`."""
+    source = (
+        "The published figures are from Dylan R. Ashley, “Understanding Forgetting in Artificial Neural "
+        "Networks”, MSc thesis, University of Alberta, 2020. Every cell is in replication.csv."
+    )
+    tally, files = _tally(found), {"replication.csv": _replication(found)}
+    return Appendix("Scorecard", ("Replication", tally), f"{tally} {source}", _tables(found), files)
 
 
-def tally(found: Sequence[Score]) -> str:
+def _replication(found: Sequence[Score]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(COLUMNS)
+    for score in found:
+        ours = ["" if math.isnan(value) else value for value in score.ours]
+        writer.writerow(
+            [*(score.cell[key] for key in COLUMNS[:4]), *ours, score.cell["mean"], score.cell["sem"]]
+        )
+    return text.getvalue()
+
+
+def _tally(found: Sequence[Score]) -> str:
     verdicts = [score.verdict for score in found]
     skipped = verdicts.count("not scored")
     scored = f"{verdicts.count('within')} of {len(found) - skipped} scored cells are within tolerance."
     return " ".join([scored] * (skipped < len(found)) + [f"{skipped} cells are not scored."] * bool(skipped))
 
 
-def scorecard(found: Sequence[Score]) -> list[Table]:
+def _tables(found: Sequence[Score]) -> list[Table]:
     by_table: dict[str, list[Score]] = {}
     for score in found:
         by_table.setdefault(score.cell["table"], []).append(score)

@@ -1,4 +1,4 @@
-"""Which metric a summary or curve comes from, which way is better, and how often it is measured."""
+"""What a series' name says."""
 
 import re
 from collections.abc import Mapping
@@ -32,3 +32,12 @@ def interval(name: str, config: Mapping[str, Any]) -> int | str:
     """How often the metric behind a summary or curve was measured."""
     metric = metric_of(name, config)
     return (config["metrics"][metric].get("every") or config["measure"]["every"]) if metric else 1
+
+
+def split_phase(name: str) -> tuple[int, str]:
+    """
+    >>> split_phase("phase_2/accuracy_task_1"), split_phase("rmsve")
+    ((2, 'accuracy_task_1'), (0, 'rmsve'))
+    """
+    match = re.fullmatch(r"phase_(\d+)[_/](.*)", name)
+    return (int(match[1]), match[2]) if match else (0, name)

@@ -1,0 +1,5 @@
+"""All that is particular to Ashley's thesis (2020): its hypotheses, published tables and special exhibits."""
+
+from cfbench.thesis.study import ThesisStudy
+
+__all__ = ["ThesisStudy"]

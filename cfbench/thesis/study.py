@@ -1,0 +1,119 @@
+"""The keys that a study file needs to replicate the thesis, on top of the common ones."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from cfbench.analysis.ranking import Evaluation
+from cfbench.analysis.selection import STEP_SIZE
+from cfbench.config.plain import for_the_record
+from cfbench.errors import ConfigError
+from cfbench.report.sections import LABELLED, Appendix, Section, usual_exhibits
+from cfbench.results.job import Job
+from cfbench.schema import Positive
+from cfbench.studies.definition import Arm, Comparison, Overrides, Study
+from cfbench.studies.overrides import as_overrides
+from cfbench.thesis.exhibits import SETTINGS_DRAWN, ThesisExhibit, make_exhibit
+from cfbench.thesis.hypotheses import Hypothesis, hypotheses_table, verdict
+from cfbench.thesis.scorecard import Scoring, is_published, scorecard, scores
+
+# Keys that leave each seed's learning as it is. The scorecard checks seeds and intervals, cell by cell.
+HARMLESS = re.compile(
+    r"data_dir|results_dir|engine|device|threads|rerun|seed|num_seeds|.*\.every"
+    r"|study\.\w+|study\..*\.(title|about|rank|exhibits|select_by|(tune|selection)\..*)"
+)
+
+
+@dataclass(frozen=True, config=LABELLED)
+class Published:
+    """The thesis made this comparison, at the values that the learners have when they are not tuned."""
+
+    tables: tuple[str, ...] = ()  # whose cells are scored
+    tolerance: Positive = 1.0  # in published standard errors
+    evaluation: Overrides = field(default_factory=dict)  # for the scored jobs only
+
+
+@dataclass(frozen=True, config=LABELLED, kw_only=True)
+class ThesisComparison(Comparison):
+    """A comparison that may state hypotheses, draw the thesis's exhibits and be held to its tables."""
+
+    exhibits: tuple[ThesisExhibit, ...] = ()
+    hypotheses: dict[str, Hypothesis] = field(default_factory=dict)
+    published: Published | None = None
+    states: dict[str, str] = field(default_factory=dict)  # keys to set to files in the study's `states`
+
+    def named_learners(self) -> dict[str, tuple[str, ...]]:
+        return super().named_learners() | {
+            f"hypotheses.{name}": tuple(side.learner for side in hypothesis.sides)
+            for name, hypothesis in self.hypotheses.items()
+        }
+
+    def named_summaries(self) -> dict[str, tuple[str, ...]]:
+        return super().named_summaries() | {
+            f"hypotheses.{name}": tuple(summary for side in hypothesis.sides for summary in side.summaries)
+            for name, hypothesis in self.hypotheses.items()
+        }
+
+    def check_job(self, key: str, job: Job) -> None:
+        for exhibit in self.exhibits:
+            if not isinstance(job.experiment.setting, SETTINGS_DRAWN.get(exhibit.kind, object)):
+                raise ConfigError(
+                    f"{key}.exhibits: {exhibit.kind} does not apply to {job.choices['setting']}. "
+                    f"Remove {exhibit.name}."
+                )
+
+    def section(self, name: str, evaluations: list[Evaluation]) -> Section:
+        section = super().section(name, evaluations)
+        made = tuple(item for exhibit in self.exhibits for item in make_exhibit(exhibit, evaluations))
+        if not self.hypotheses:
+            return replace(section, exhibits=made)
+        table = hypotheses_table(section, self.hypotheses)
+        return replace(
+            section, exhibits=(table, *(made or usual_exhibits(section))), findings=(verdict(table),)
+        )
+
+
+@dataclass(frozen=True, config=LABELLED, kw_only=True)
+class ThesisStudy(Study):
+    """A study that may replicate the thesis. With none of these keys it is a plain one."""
+
+    comparisons: Annotated[Mapping[str, ThesisComparison], Field(min_length=1)]
+    step_sizes: Literal["selected", "published"] = "selected"
+    states: Path | None = None
+
+    def arm(self, name: str, group: str, label: str) -> Arm:
+        """A learner that the thesis has gets the author's job as its reference."""
+        arm = super().arm(name, group, label)
+        if self.step_sizes == "published":
+            arm = replace(arm, grid={key: values for key, values in arm.grid.items() if key != STEP_SIZE})
+        if (published := self.comparisons[name].published) and is_published(label):
+            reference = arm.evaluation | published.evaluation
+            arm = replace(arm, reference=reference, chooser="author", runs_reference=bool(published.tables))
+        return arm
+
+    def imposed(self, name: str) -> Overrides:
+        if not self.states:
+            return {}
+        folder = self.states.expanduser().absolute()
+        return {key: str(folder / file) for key, file in self.comparisons[name].states.items()}
+
+    def appendices(self, sections: Sequence[Section], changes: Overrides) -> list[Appendix]:
+        found = scores({each: scoring for each in sections if (scoring := self.scoring(each.name, changes))})
+        return [scorecard(found)] if found else []
+
+    def scoring(self, name: str, changes: Overrides) -> Scoring | None:
+        """How a comparison is held to the published tables, or None if it stands for none."""
+        comparison = self.comparisons[name]
+        if not (comparison.published and comparison.published.tables):
+            return None
+        obstacle = ""
+        if changed := {key: value for key, value in changes.items() if not HARMLESS.fullmatch(key)}:
+            obstacle = f"run with {' '.join(as_overrides(for_the_record(changed)))}"
+        elif comparison.states and not self.states:
+            obstacle = "needs the author's states, in study.states=FOLDER"
+        return Scoring(comparison.published.tables, comparison.published.tolerance, obstacle)
