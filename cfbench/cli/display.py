@@ -19,8 +19,8 @@ from rich.table import Table
 from cfbench import tracking
 from cfbench.results.averages import Estimate, mean_summaries, seed_counts
 from cfbench.run.outcome import Outcome
-from cfbench.sweeps.board import Board
-from cfbench.sweeps.entry import Entry
+from cfbench.sweeps.sweeper import SweepJob
+from cfbench.sweeps.task import LaunchFolder
 
 LOOK_EVERY = 0.5  # seconds
 WORTH_A_BAR = 20  # jobs
@@ -40,9 +40,9 @@ def count(items: Sequence[T], doing: str) -> Iterable[T]:
 
 
 @contextmanager
-def watch(board: Board, entries: Sequence[Entry]) -> Iterator[None]:
-    """Follow the board from a thread, while the launcher blocks this one."""
-    display, over = _Progress(board, entries), threading.Event()
+def watch(folder: LaunchFolder, jobs: Sequence[SweepJob]) -> Iterator[None]:
+    """Follow the jobs from a thread, while the launcher blocks this one."""
+    display, over = _Progress(folder, jobs), threading.Event()
 
     def follow() -> None:
         while not over.wait(LOOK_EVERY):
@@ -62,64 +62,64 @@ def watch(board: Board, entries: Sequence[Entry]) -> Iterator[None]:
 class _Progress:
     """A bar on a terminal, and a line for each job in a file."""
 
-    def __init__(self, board: Board, entries: Sequence[Entry]) -> None:
-        self.board, self.jobs, self.ended_seeds = board, len(entries), 0
-        self.open = {entry.job.id: entry for entry in entries}
+    def __init__(self, folder: LaunchFolder, jobs: Sequence[SweepJob]) -> None:
+        self.folder, self.total, self.ended_seeds = folder, len(jobs), 0
+        self.open = {job.checked.id: job for job in jobs}
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         columns = (*Progress.get_default_columns(), TimeElapsedColumn())
         hidden = not self.console.is_terminal
         self.bar = Progress(
             *columns, console=self.console, auto_refresh=False, transient=True, disable=hidden
         )
-        self.row = self.bar.add_task("", total=sum(len(entry.job.seeds) for entry in entries))
-        self.console.print(f"Running {self.jobs} job{'s' * (self.jobs != 1)}.")
+        self.row = self.bar.add_task("", total=sum(len(job.checked.seeds) for job in jobs))
+        self.console.print(f"Running {self.total} job{'s' * (self.total != 1)}.")
 
     def refresh(self) -> None:
         """Show what the jobs last said of themselves."""
         running_seeds = 0.0
-        for job_id, status in self.board.read(set(self.open)).items():
+        for job_id, status in self.folder.statuses(set(self.open)).items():
             if status.state == "running":
                 running_seeds += status.seeds
                 continue
-            entry = self.open.pop(job_id)
-            self.ended_seeds += len(entry.job.seeds)
-            if self.jobs > 1 and (status.state == "failed" or self.bar.disable):
-                self.console.print(f"{self._count} {status.state}: {entry.name}")
+            job = self.open.pop(job_id)
+            self.ended_seeds += len(job.checked.seeds)
+            if self.total > 1 and (status.state == "failed" or self.bar.disable):
+                self.console.print(f"{self._count} {status.state}: {job.name}")
         done = self.ended_seeds + running_seeds
         self.bar.update(self.row, description=f"{self._count} jobs", completed=done, refresh=True)
 
     @property
     def _count(self) -> str:
-        return f"{self.jobs - len(self.open)}/{self.jobs}"
+        return f"{self.total - len(self.open)}/{self.total}"
 
 
-def print_sweep(entries: Sequence[Entry], name: str | None) -> None:
+def print_sweep(jobs: Sequence[SweepJob], name: str | None) -> None:
     """End a job or a sweep with its means, its failures and what to do next."""
     console = _console()
-    _print_means(console, entries)
-    _print_jobs(console, entries)
-    _print_places(console, entries, " " + shlex.quote(f"sweep={name}") if name else "")
+    _print_means(console, jobs)
+    _print_jobs(console, jobs)
+    _print_places(console, jobs, " " + shlex.quote(f"sweep={name}") if name else "")
 
 
-def print_study(entries: Sequence[Entry], page: Path) -> None:
+def print_study(jobs: Sequence[SweepJob], page: Path) -> None:
     """End a study with its failures and the place of its report."""
     console = _console()
-    _print_jobs(console, entries)
-    _print_places(console, entries)
+    _print_jobs(console, jobs)
+    _print_places(console, jobs)
     console.print(f"The report is {page}", soft_wrap=True)
 
 
-def print_interruption(entries: Sequence[Entry]) -> None:
+def print_interruption(jobs: Sequence[SweepJob]) -> None:
     """Say how far a stopped command came, and how to resume it."""
     console = _console(stderr=True)
-    if not entries:
+    if not jobs:
         console.print("Stopped before any job began.")
         return
-    _print_jobs(console, entries)
+    _print_jobs(console, jobs)
     console.print(
         "Stopped. Finished blocks of seeds are saved: run the same command again to resume.", soft_wrap=True
     )
-    if any(entry.job.rerun for entry in entries):
+    if any(job.checked.rerun for job in jobs):
         console.print(
             "With rerun=true it starts over. Without, older results stand where it had not reached.",
             soft_wrap=True,
@@ -133,28 +133,26 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
-def _print_jobs(console: Console, entries: Sequence[Entry]) -> None:
+def _print_jobs(console: Console, jobs: Sequence[SweepJob]) -> None:
     by_cause = defaultdict(list)
-    for entry in entries:
-        if entry.state == "failed":
-            by_cause[entry.cause].append(entry)
+    for job in jobs:
+        if job.state == "failed":
+            by_cause[job.cause].append(job)
     for cause, failed in by_cause.items():
         console.print(f"\nFailed: {cause}", style="red", soft_wrap=True)
-        for entry in failed[:MOST_ALIKE]:
-            console.print(
-                f"  {entry.name}" + (f"\n    log: {entry.log}" if entry.log else ""), soft_wrap=True
-            )
+        for job in failed[:MOST_ALIKE]:
+            console.print(f"  {job.name}" + (f"\n    log: {job.log}" if job.log else ""), soft_wrap=True)
         if len(failed) > MOST_ALIKE:
             console.print(f"  and {len(failed) - MOST_ALIKE} more, with their logs beside these")
-    counts = Counter(entry.state for entry in entries)
+    counts = Counter(job.state for job in jobs)
     unfinished = f", {counts['waiting']} not finished" if counts["waiting"] else ""
     console.print(
         f"\nJobs: {counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed{unfinished}."
     )
 
 
-def _print_places(console: Console, entries: Sequence[Entry], only: str = "") -> None:
-    results = [entry.result for entry in entries if entry.result]
+def _print_places(console: Console, jobs: Sequence[SweepJob], only: str = "") -> None:
+    results = [job.result for job in jobs if job.result]
     for folder in dict.fromkeys(result.results_dir for result in results):
         where = "" if folder == Path("results").absolute() else " " + shlex.quote(f"results_dir={folder}")
         lines = [f"The results are in {folder}"]
@@ -165,30 +163,30 @@ def _print_places(console: Console, entries: Sequence[Entry], only: str = "") ->
         console.print("\n".join(lines), soft_wrap=True)
 
 
-def _print_means(console: Console, entries: Sequence[Entry]) -> None:
+def _print_means(console: Console, jobs: Sequence[SweepJob]) -> None:
     """Every summary of a single job, or the main ones of each of a few."""
-    finished = [(entry, entry.result) for entry in entries if entry.result]
+    finished = [(job, job.result) for job in jobs if job.result]
     if len(finished) > MOST_ROWS:
         counts: Counter[str] = Counter()
         for _, result in finished:
             counts.update(seed_counts(replace(result).outcome))  # a copy, so that the curves are not kept
         console.print(f"Seeds: {_counts(counts)}. The means of so many jobs are best read in a report.")
-    elif len(entries) == 1 and finished:
-        _print_job(console, entries[0].name, finished[0][1].outcome)
+    elif len(jobs) == 1 and finished:
+        _print_job(console, jobs[0].name, finished[0][1].outcome)
     elif finished:
-        _print_rows(console, entries)
+        _print_rows(console, jobs)
 
 
-def _print_rows(console: Console, entries: Sequence[Entry]) -> None:
+def _print_rows(console: Console, jobs: Sequence[SweepJob]) -> None:
     tables: dict[tuple[str, ...], Table] = {}  # settings with other metrics get another table
-    for entry in entries:
-        if entry.result:
-            outcome = entry.result.outcome
-            means, names = mean_summaries(outcome), _main_summaries(entry, outcome)
+    for job in jobs:
+        if job.result:
+            outcome = job.result.outcome
+            means, names = mean_summaries(outcome), _main_summaries(job, outcome)
             cells = [_cell(means[name]) if name in means else "-" for name in names]
             headings = [name if console.width > NARROW else name.replace("_", " ") for name in names]
             table = tables.setdefault(names, _table("job", "state", *headings, "seeds"))
-            table.add_row(entry.name, entry.state, *cells, _counts(seed_counts(outcome)))
+            table.add_row(job.name, job.state, *cells, _counts(seed_counts(outcome)))
     for table in tables.values():
         console.print(table)
     console.print("Each is the mean ± standard error over the seeds that are ok.")
@@ -204,9 +202,9 @@ def _print_job(console: Console, name: str, outcome: Outcome) -> None:
     console.print(f"Seeds: {_counts(seed_counts(outcome))}. Means cover those that are ok.")
 
 
-def _main_summaries(entry: Entry, outcome: Outcome) -> tuple[str, ...]:
+def _main_summaries(job: SweepJob, outcome: Outcome) -> tuple[str, ...]:
     """Those of the metrics that have a better direction, over the whole run."""
-    ranked = [name for name, metric in entry.job.experiment.metrics.items() if metric.better]
+    ranked = [name for name, metric in job.checked.experiment.metrics.items() if metric.better]
     names = [each for name in ranked for each in (name, f"mean_{name}") if each in outcome.summaries]
     return tuple(names or list(outcome.summaries)[:4])
 

@@ -3,6 +3,7 @@
 Each command is imported when it is chosen, so that `--help` does without NumPy and the science.
 """
 
+import errno
 import logging
 import pkgutil
 import sys
@@ -26,7 +27,8 @@ COMMANDS = {
     "report": "cfbench.cli.report:main",
     "sync": "cfbench.cli.tracking:sync",
 }
-BAD_INPUT, INTERRUPTED = 2, 130
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 GROUPS = ("setting", "optimizer", "method", "protocol", "model", "metrics")
 HELP = """\
 cfbench measures catastrophic forgetting in neural networks that learn online.
@@ -76,6 +78,15 @@ def main(argv: list[str]) -> int:
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        print(
+            f"Error: cannot write {error.filename or 'a file'} ({error.strerror}). What was saved is safe. "
+            "Make room, or move results_dir, and run the same command again.",
+            file=sys.stderr,
+        )
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
 

@@ -29,11 +29,11 @@ def run(composer: Composer, overrides: list[str], multirun: bool) -> int:
         else:
             _sweep(sweeper, task, multirun)
     except KeyboardInterrupt:
-        display.print_interruption(list(sweeper.entries.values()))
+        display.print_interruption(list(sweeper.jobs.values()))
         raise
     finally:
         signal.signal(signal.SIGTERM, handler)
-    return int(any(entry.state == "failed" for entry in sweeper.entries.values()))
+    return int(any(job.state == "failed" for job in sweeper.jobs.values()))
 
 
 def _sort(overrides: list[str]) -> tuple[list[str], list[str], list[str]]:
@@ -53,7 +53,7 @@ def _sweep(sweeper: ResumingSweeper, overrides: list[str], multirun: bool) -> No
         )
     with _set_up(sweeper, config):
         sweeper.sweep(overrides)
-    display.print_sweep(list(sweeper.entries.values()), sweeper.name)
+    display.print_sweep(list(sweeper.jobs.values()), sweeper.name)
 
 
 def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> None:
@@ -75,7 +75,7 @@ def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> No
     if page:
         if may_log():
             tracking.log_report(results_dir, name, page.parent)
-        display.print_study(list(sweeper.entries.values()), page)
+        display.print_study(list(sweeper.jobs.values()), page)
 
 
 @contextmanager

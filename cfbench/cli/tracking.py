@@ -1,29 +1,37 @@
 """The commands that deal with MLflow: `ui` and `sync`."""
 
+import os
 import shlex
 import signal
+import socket
+import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import track
 
 from cfbench.config.checked import suggest
 from cfbench.config.overrides import parse
 from cfbench.errors import ConfigError
 from cfbench.results.store import all_results, check_writable, require_results
-from cfbench.tracking import is_logged
-from cfbench.tracking.destination import Destination, TrackingError, destination
-from cfbench.tracking.runs import runs_page
-from cfbench.tracking.server import HOST, check_port, serve
-from cfbench.tracking.sync import clear_backlog, find_backlog
+from cfbench.tracking.content import JOBS, REPORTS
+from cfbench.tracking.destination import QUIET, Destination, TrackingError, destination, sqlite_uri
+from cfbench.tracking.runs import clear_backlog, find_backlog, is_logged, table_page
 
+HOST = "127.0.0.1"
+# With one worker, this leaves a seventh of the memory that the server's defaults take.
+LIGHT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 HELP_FLAGS = frozenset({"-h", "--help"})
 UI_HELP = """\
 Usage: python -m cfbench ui [results_dir=DIR] [port=5000]
 
-Start MLflow's UI on the store in results_dir, for this machine only, and print the address of the
-runs table. If MLFLOW_TRACKING_URI names a server, print that server's address instead."""
+Start MLflow's UI on the store in results_dir, for this machine only, and print the addresses of the
+runs and the reports. If MLFLOW_TRACKING_URI names a server, print its addresses instead."""
 SYNC_HELP = """\
 Usage: python -m cfbench sync [results_dir=DIR]
 
@@ -43,7 +51,7 @@ def ui(argv: list[str]) -> int:
             return _serve(where, port)
         if not where.server.startswith("http"):
             raise ConfigError(f"MLFLOW_TRACKING_URI: ui cannot serve {where}. Start `mlflow server` on it.")
-        print(f"MLFLOW_TRACKING_URI names a server. The runs are at {where}{runs_page(where)}")
+        print(f"MLFLOW_TRACKING_URI names a server. {_directions(where, str(where))}")
         return 0
     except TrackingError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -58,22 +66,28 @@ def sync(argv: list[str]) -> int:
     results_dir, _ = _read_options(argv)
     results = require_results(results_dir)
     check_writable(results_dir)
-    console = Console(stderr=True)
+    console, failed = Console(stderr=True), set()
     try:
         backlog = find_backlog(results_dir, results)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-            row = bar.add_task("Logging", total=len(backlog.results))
-            clear_backlog(results_dir, backlog, lambda: bar.advance(row))
+        total, hidden = len(backlog.results) + len(backlog.reports), not console.is_terminal
+        sent = clear_backlog(results_dir, backlog)
+        for subject, problem in track(
+            sent, "Logging", total, console=console, transient=True, disable=hidden
+        ):
+            if problem:
+                failed.add(subject)
+                print(f"Error: {subject} stays pending. {problem}", file=sys.stderr)
     except TrackingError as error:
         print(f"Error: {error} Nothing is lost: run this again when it is mended.", file=sys.stderr)
         return 1
+    jobs = sum(result.id not in failed for result in backlog.results)
     print(f"MLflow at {destination(results_dir)}")
-    print(f"Jobs: {len(backlog.results)} logged now, {backlog.logged} already there.")
+    print(f"Jobs: {jobs} logged now, {len(backlog.logged)} already there.")
     if backlog.reports:
-        print(f"Reports: {len(backlog.reports)} logged now.")
+        print(f"Reports: {len(set(backlog.reports) - failed)} logged now.")
     if backlog.unfinished:
         print(f"Not finished: {len(backlog.unfinished)}. Each is logged once its command has run to the end.")
-    return 0
+    return int(bool(failed))
 
 
 def _read_options(argv: list[str], **defaults: str) -> tuple[Path, dict[str, str]]:
@@ -102,18 +116,63 @@ def _serve(where: Destination, port: int) -> int:
             f"results_dir: nothing in it is logged yet. First run {_sync_command(where.results_dir)}"
         )
     check_writable(where.database.parent)
-    check_port(port)
+    _check_port(port)
     print(f"Starting MLflow's UI on {where}", flush=True)
-    if pending := sum(not is_logged(result) and result.complete for result in all_results(where.results_dir)):
+    doubtful = [result for result in all_results(where.results_dir) if not is_logged(result)]
+    if doubtful and (pending := len(find_backlog(where.results_dir, doubtful).results)):
         print(f"Finished jobs not yet in it: {pending}. To add them, run {_sync_command(where.results_dir)}")
-    page = runs_page(where)
+    directions = _directions(where, f"http://{HOST}:{port}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` stops the server as Ctrl-C does
-    with serve(where.database, port) as server:
-        print(f"The runs are at http://{HOST}:{port}{page}\nPress Ctrl-C to stop.", flush=True)
+    with _server(where, port) as server:
+        print(f"{directions}\nPress Ctrl-C to stop.", flush=True)
         try:
             return server.wait()
         except KeyboardInterrupt:
             return 0
+
+
+def _directions(where: Destination, root: str) -> str:
+    """MLflow keeps its choice of view in the browser, and an address sets it for one page only."""
+    return (
+        f"The runs are at {root}/{table_page(where, JOBS)}\n"
+        f"The reports are at {root}/{table_page(where, REPORTS)}\n"
+        'If a page asks for traces, click "Model training" at its top left. Your browser remembers that.'
+    )
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise ConfigError(
+            f"port: cannot listen on {port} ({os.strerror(error.errno or 0)}). "
+            "Stop what is using it, or choose another, as in port=8080."
+        ) from error
+
+
+@contextmanager
+def _server(where: Destination, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Yield the server once it takes connections. Raises `TrackingError` if it does not start."""
+    command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1"]
+    command += [f"--backend-store-uri={sqlite_uri(where.database)}", "--no-serve-artifacts"]
+    command += [f"--default-artifact-root={where.artifacts.as_uri()}"]
+    with tempfile.TemporaryFile() as log:
+        server = subprocess.Popen(command, env=LIGHT | os.environ | QUIET, stdout=log, stderr=log)
+        try:
+            while not _listening(port):
+                if server.poll() is not None:
+                    log.seek(0)
+                    raise TrackingError(f"MLflow's UI did not start:\n{log.read().decode(errors='replace')}")
+                time.sleep(0.2)
+            yield server
+        finally:
+            server.terminate()  # it passes this on to its worker
+            server.wait()
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
 
 
 def _sync_command(results_dir: Path) -> str:

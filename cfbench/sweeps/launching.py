@@ -1,8 +1,11 @@
-"""Putting jobs through one of Hydra's launchers, so that whatever befalls one costs only itself."""
+"""Checking jobs for Hydra's launchers, and launching them so that whatever befalls one costs only itself."""
 
 import copy
+import os
+import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
+from dataclasses import replace
 
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
@@ -10,24 +13,79 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from cfbench.config.build import build_job
+from cfbench.config.plain import resolve
 from cfbench.errors import ConfigError
-from cfbench.sweeps.board import Status
-from cfbench.sweeps.task import Task, describe
+from cfbench.results.job import Job
+from cfbench.sweeps.task import Status, Task, describe
 
 KILLED = "its worker died, twice. It may have run out of memory"
 
 
 def uses_slurm(config: DictConfig) -> bool:
+    """Whether jobs go to a cluster."""
     return config.hydra.launcher._target_.endswith(".SlurmLauncher")
 
 
 def uses_joblib(config: DictConfig) -> bool:
+    """Whether jobs go to worker processes on this machine."""
     return config.hydra.launcher._target_.endswith(".JoblibLauncher")
 
 
+def check_hydra(config: DictConfig) -> None:
+    """Refuse those of Hydra's settings that a sweep cannot honour."""
+    hydra = config.hydra
+    if not hydra.sweeper._target_.endswith(".BasicSweeper"):
+        raise ConfigError(
+            "hydra/sweeper: cfbench sweeps grids with a sweeper of its own. Remove this choice."
+        )
+    if (batch := hydra.sweeper.max_batch_size) is not None and batch < 1:
+        raise ConfigError(f"hydra.sweeper.max_batch_size: must be 1 or more, not {batch}.")
+    if hydra.job.chdir:
+        raise ConfigError("hydra.job.chdir: must be false, so that all jobs share one results_dir.")
+    if uses_joblib(config) and hydra.launcher.n_jobs == 0:
+        raise ConfigError("hydra.launcher.n_jobs: must be 1 or more, or -1 for a worker on each core.")
+    if uses_slurm(config) and not shutil.which("sbatch"):
+        raise ConfigError("hydra/launcher: there is no sbatch here. Use a cluster's login node, or joblib.")
+
+
+def check_job(config: DictConfig) -> Job:
+    """Check a job here, for the machine on which it will run."""
+    values, choices = resolve(config), config.hydra.runtime.choices
+    device = values.get("device")
+    if not uses_slurm(config) or device not in ("auto", "cuda") or values.get("engine") == "compiled":
+        return build_job(values, choices)
+
+    # The device is part of a result's key, and a login node's devices say nothing of the job's.
+    has_gpu = _asks_for_gpu(config.hydra.launcher)
+    if device == "cuda" and not has_gpu:
+        raise ConfigError("device: cuda needs a GPU from SLURM. Add hydra.launcher.gpus_per_node=1.")
+    job = build_job(values | {"device": "cpu"} | ({"engine": "torch"} if device == "cuda" else {}), choices)
+    if not has_gpu or job.engine.name == "compiled":
+        return job
+    stand_in = copy.copy(job.engine)
+    stand_in.device = "cuda"
+    return replace(job, engine=stand_in)
+
+
+def _asks_for_gpu(launcher: DictConfig) -> bool:
+    others = [launcher.gres, *launcher.additional_parameters, launcher.additional_parameters.get("gres")]
+    return bool(launcher.gpus_per_node or launcher.gpus_per_task) or "gpu" in str(others)
+
+
+def local_gpus() -> tuple[str, ...]:
+    """The GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` would name them."""
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return tuple(visible.split(","))
+    import torch
+
+    return tuple(str(number) for number in range(torch.cuda.device_count()))
+
+
 def make_launcher(context: HydraContext, config: DictConfig, task: Task, jobs: int) -> Launcher:
+    """The config's launcher, set up for this many jobs at once."""
     config = copy.deepcopy(config)
-    config.hydra.sweep.dir = str(task.board.folder)
+    config.hydra.sweep.dir = str(task.folder.path)
     if uses_joblib(config):
         config.hydra.launcher.n_jobs = count_workers(config.hydra.launcher.n_jobs, jobs, len(task.gpus))
     if not uses_slurm(config):
@@ -54,7 +112,7 @@ def count_workers(wanted: int, jobs: int, gpus: int) -> int:
 
 
 def launch(launcher: Launcher, task: Task, jobs: Mapping[str, Sequence[str]]) -> None:
-    """Run jobs, given by id, until the board has each as done or failed.
+    """Run jobs, given by id, until the launch's folder has each as done or failed.
 
     One dead worker breaks Joblib's whole pool, with no word of whose it was. The jobs that were
     running then go on from their last blocks one at a time, and the rest are launched afresh.
@@ -64,7 +122,7 @@ def launch(launcher: Launcher, task: Task, jobs: Mapping[str, Sequence[str]]) ->
         try:
             return _attempt(launcher, task, waiting)
         except BrokenExecutor as error:
-            begun = task.board.read(set(waiting))
+            begun = task.folder.statuses(set(waiting))
             if not begun:
                 return _fail(task, dict.fromkeys(waiting, describe(error)))
         for job_id in [job_id for job_id in waiting if job_id in begun]:
@@ -93,11 +151,11 @@ def _attempt(launcher: Launcher, task: Task, jobs: Mapping[str, Sequence[str]]) 
 
 def _fail(task: Task, causes: Mapping[str, str]) -> None:
     """Record the failure of those jobs that could not record their own end."""
-    statuses = task.board.read(set(causes))
+    statuses = task.folder.statuses(set(causes))
     for job_id, cause in causes.items():
         if job_id not in statuses or statuses[job_id].state == "running":
-            task.board.post(job_id, Status("failed", cause=cause))
-            log = task.board.log(job_id)
+            task.folder.write_status(job_id, Status("failed", cause=cause))
+            log = task.folder.log(job_id)
             log.parent.mkdir(exist_ok=True)
             with log.open("a", encoding="utf-8") as file:
                 print(f"Failed: {cause}", file=file)

@@ -33,9 +33,12 @@ ENDED = {
     "TIMEOUT",
 }
 LONGEST_PAUSE = 30  # seconds between questions to the controller
+PREFERENCES = ("SQUEUE_", "SCANCEL_", "SCONTROL_")  # variables with which users filter and format these
 
 
 class ArrayLauncher(SlurmLauncher):
+    """Submits jobs as arrays, and follows them with `squeue`."""
+
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         """Submit as many arrays as it takes, and wait for all of them. Ctrl-C cancels them."""
         executor, size, state = self._executor(), _largest_array(), Singleton.get_state()
@@ -52,7 +55,7 @@ class ArrayLauncher(SlurmLauncher):
             states = _wait([job.job_id for job in jobs])
         except BaseException:
             if arrays := {job.job_id.partition("_")[0] for job in jobs}:
-                subprocess.run(["scancel", "--quiet", *arrays], check=False)
+                _slurm("scancel", "--quiet", *arrays)
             raise
         return [_job_return(job, states.get(job.job_id, "unknown")) for job in jobs]
 
@@ -70,6 +73,8 @@ class ArrayLauncher(SlurmLauncher):
     def _executor(self) -> submitit.AutoExecutor:
         params, general = dict(self.params), {field.name for field in fields(BaseQueueConf)}
         folder, requeues = params.pop("submitit_folder"), params.pop("max_num_timeout")
+        if cpus := params["cpus_per_task"]:  # SLURM 22.05 to 23.02 do not pass it on from sbatch to srun
+            params["srun_args"] = [f"--cpus-per-task={cpus}", *params.get("srun_args", ())]
         executor = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=requeues)
         try:
             executor.update_parameters(
@@ -91,8 +96,14 @@ def _submit(executor: submitit.AutoExecutor, calls: Sequence[Any]) -> list[submi
         ) from error
 
 
+def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run one of SLURM's commands, so that `SQUEUE_PARTITION` and its kin hide none of our jobs."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(PREFERENCES)}
+    return subprocess.run(command, capture_output=True, text=True, env=env, check=False)
+
+
 def _largest_array() -> int:
-    answer = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True, check=False)
+    answer = _slurm("scontrol", "show", "config")
     limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", answer.stdout)
     return max(1, min(map(int, limits), default=1000))  # where arrays are off, jobs go one by one
 
@@ -112,7 +123,7 @@ def _wait(job_ids: list[str]) -> dict[str, str]:
     states: dict[str, str] = {}
     while True:
         time.sleep(min(LONGEST_PAUSE, 1 + (time.monotonic() - began) / 20))
-        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        answer = _slurm(*command)
         if answer.returncode == 0:  # or else the controller is busy or restarting
             listed = dict(re.findall(r"^(\S+) (\S+)$", answer.stdout, re.MULTILINE))
             states |= {job_id: state for job_id, state in listed.items() if state in ENDED}

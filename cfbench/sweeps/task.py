@@ -1,36 +1,99 @@
-"""What a launcher runs for each job."""
+"""What a launcher runs for each job, and the files through which the job reports to its sweep."""
 
 import gc
+import itertools
+import json
 import logging
 import os
+import shutil
+import sys
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
+from filelock import BaseFileLock, FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from cfbench import tracking
+from cfbench.atomic import atomic_write
 from cfbench.config.build import build_job
 from cfbench.config.plain import for_the_record, resolve
 from cfbench.errors import ConfigError
 from cfbench.results.compute import compute
 from cfbench.results.result import Result
-from cfbench.sweeps.board import Board, Status
-from cfbench.sweeps.gpus import claim_gpu
 from cfbench.sweeps.names import run_name
 
-POST_EVERY = 1.0  # seconds
+STATUS_EVERY = 1.0  # seconds
+
+_seats: dict[str, BaseFileLock] = {}  # this process's GPU, and the lock that it holds until it ends
 
 
 class JobError(Exception):
     """Stands for any failure on its way back to the sweep, since not all exceptions can be pickled."""
 
 
+@dataclass(frozen=True)
+class Status:
+    """A job's last word on how it is doing."""
+
+    state: Literal["running", "done", "failed"]
+    seeds: float = 0.0  # how many are done
+    cause: str = ""
+
+
+@dataclass(frozen=True)
+class LaunchFolder:
+    """One launch's folder under `results_dir/logs`, through which jobs report wherever they run."""
+
+    path: Path
+
+    @classmethod
+    def under(cls, logs: Path) -> "LaunchFolder":
+        """A new name in `logs`. Nothing is made yet."""
+        return cls(
+            logs.expanduser().absolute() / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:6]}"
+        )
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Make the folder, and take away what was made if the launcher refuses the jobs."""
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        except ConfigError:
+            if made and not (self.path / ".status").exists():
+                shutil.rmtree(self.path)
+                with suppress(OSError):  # another command is using it
+                    for folder in made[1:]:
+                        folder.rmdir()
+            raise
+
+    def log(self, job_id: str) -> Path:
+        """The file of a job's notes, warnings and traceback."""
+        return self.path / job_id / "job.log"
+
+    def write_status(self, job_id: str, status: Status) -> None:
+        """Replace a job's status, which the sweep may be reading."""
+        with atomic_write(self.path / ".status" / job_id) as file:
+            file.write(json.dumps(asdict(status)).encode())
+
+    def statuses(self, job_ids: set[str]) -> dict[str, Status]:
+        """The status of those jobs that have begun."""
+        folder = self.path / ".status"
+        begun = job_ids.intersection(path.name for path in folder.glob("*"))
+        return {job_id: Status(**json.loads((folder / job_id).read_bytes())) for job_id in begun}
+
+
 def on_compute_node() -> bool:
+    """Whether this process is a part of a SLURM job."""
     return "SLURM_JOB_ID" in os.environ
 
 
@@ -40,6 +103,7 @@ def may_log() -> bool:
 
 
 def track(result: Result, labels: tracking.Labels) -> None:
+    """Log a result, or leave it pending where that is not allowed."""
     if may_log():
         tracking.log_result(result, labels)
     else:
@@ -47,36 +111,40 @@ def track(result: Result, labels: tracking.Labels) -> None:
 
 
 def describe(error: BaseException) -> str:
+    """An error in one line, without credentials."""
     text = str(error) if isinstance(error, ConfigError | JobError) else f"{type(error).__name__}: {error}"
     return for_the_record(" ".join(text.split()))
 
 
 @dataclass(frozen=True)
 class Task:
-    board: Board
+    """Hydra's task function for the jobs of one launch."""
+
+    folder: LaunchFolder
     sweep: str | None
     keys: tuple[str, ...]  # those that name a run
     gpus: tuple[str, ...]  # for local workers to share
+    seats: Path  # the same for all launches of a command, since Joblib keeps its workers between them
 
     def __call__(self, config: DictConfig) -> None:
         job_id = HydraConfig.get().job.name
-        self.board.post(job_id, Status("running"))
+        self.folder.write_status(job_id, Status("running"))
         failures = (Exception,) if on_compute_node() else (Exception, SystemExit)  # Submitit exits to requeue
-        with _job_log(self.board.log(job_id)) as note:
+        with _job_log(self.folder.log(job_id)) as note:
             try:
                 self._run(job_id, config, note)
             except failures as error:
                 note(f"Failed.\n{traceback.format_exc()}")
-                self.board.post(job_id, Status("failed", cause=describe(error)))
+                self.folder.write_status(job_id, Status("failed", cause=describe(error)))
                 raise JobError(describe(error)) from None
             note("Done.")
         gc.collect(1)  # its data hang on reference cycles, and would pile up from job to job
-        self.board.post(job_id, Status("done"))
+        self.folder.write_status(job_id, Status("done"))
 
     def _run(self, job_id: str, config: DictConfig, note: Callable[[str], None]) -> None:
         hydra = HydraConfig.get()
         if self.gpus:
-            note(f"On GPU {claim_gpu(self.board.folder, self.gpus)}.")
+            note(f"On GPU {claim_gpu(self.seats, self.gpus)}.")
         job = build_job(resolve(config), hydra.runtime.choices)
         if job.id != job_id:
             raise JobError("its data, code or device has changed since the sweep checked it")
@@ -93,25 +161,48 @@ class Task:
             track(result, labels)
 
     def _progress(self, job_id: str) -> Callable[[float], None]:
-        posted = time.monotonic()
+        written = time.monotonic()
 
         def on_progress(seeds: float) -> None:
-            nonlocal posted
-            if time.monotonic() - posted > POST_EVERY:
-                posted = time.monotonic()
-                self.board.post(job_id, Status("running", seeds))
+            nonlocal written
+            if time.monotonic() - written > STATUS_EVERY:
+                written = time.monotonic()
+                self.folder.write_status(job_id, Status("running", seeds))
 
         return on_progress
+
+
+def claim_gpu(folder: Path, gpus: tuple[str, ...]) -> str:
+    """Take the first free seat, and see only its GPU from now on. A dead worker's seat is free again."""
+    seats = enumerate(itertools.cycle(gpus))
+    while not _seats:
+        seat, gpu = next(seats)
+        lock = FileLock(folder / f".seat-{seat}")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        _seats[gpu] = lock
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    return next(iter(_seats))
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is told of once, as the job's failure, and not with a traceback for each line."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
 
 
 @contextmanager
 def _job_log(path: Path) -> Iterator[Callable[[str], None]]:
     """Copy all logging to a file, and yield a way to write notes that go only there."""
-    handler = logging.FileHandler(path, encoding="utf-8")
+    handler = _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logging.root.addHandler(handler)
     try:
         yield lambda text: handler.emit(logging.makeLogRecord({"msg": for_the_record(text)}))
     finally:
         logging.root.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()

@@ -1,7 +1,6 @@
 """MLflow as a view of the result files. Importing this package does not import MLflow."""
 
 from cfbench.tracking.destination import uses_server
-from cfbench.tracking.painter import warm_up
 from cfbench.tracking.receipts import Labels, default_name, join_sweep
 from cfbench.tracking.runs import defer, is_logged, log_report, log_result, log_stopped
 
@@ -15,5 +14,4 @@ __all__ = [
     "log_result",
     "log_stopped",
     "uses_server",
-    "warm_up",
 ]

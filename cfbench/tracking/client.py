@@ -1,40 +1,51 @@
-"""The one module that talks to MLflow."""
+"""The one module that talks to MLflow, all through `MlflowClient`."""
 
 import logging
-import os
-import sqlite3
+import re
+import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from cfbench.atomic import atomic_write
-from cfbench.tracking import embedded
-from cfbench.tracking.content import Content, milliseconds
-from cfbench.tracking.destination import Destination, TrackingError, without_login
-from cfbench.tracking.environment import QUIET, impatient
-from cfbench.tracking.receipts import Labels
+from cfbench.tracking.content import JOBS, NOTE, REPORTS, Content, milliseconds, report_page, with_link
+from cfbench.tracking.destination import (
+    Destination,
+    RefusedError,
+    TrackingError,
+    client_environment,
+    sqlite_uri,
+    without_login,
+)
 
-os.environ.update(QUIET)  # MLflow reads these as it is imported
+with client_environment():  # MLflow would start its telemetry as it is imported
+    from mlflow import MlflowClient
+    from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy import create_engine
+    from sqlalchemy.exc import SQLAlchemyError
 
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, ViewType
-from mlflow.exceptions import MlflowException
-from mlflow.version import VERSION as MLFLOW_VERSION
-from sqlalchemy import create_engine
-from sqlalchemy.exc import SQLAlchemyError
-
+log = logging.getLogger(__name__)
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)  # it narrates making tables
 
-OURS, SUBJECT, VERSION = "cfbench", "cfbench.job", "cfbench.created"  # tags
+OURS, SUBJECT, VERSION, ORIGIN = "cfbench", "cfbench.job", "cfbench.created", "cfbench.origin"  # tags
 DATABASES = ("postgresql", "mysql", "mssql")
+FAILURES = (MlflowException, SQLAlchemyError, OSError, ImportError)
+SET_ASIDE = re.compile(r"-moved-\d+$")  # ends the name of an experiment whose folder has moved
 
 
-class Run(NamedTuple):
+class LoggedRun(NamedTuple):
+    """What is needed to tell whether a run is the one that a job or report should have."""
+
     id: str
     subject: str  # a job's id, or a report's
     version: str
@@ -42,85 +53,72 @@ class Run(NamedTuple):
     deleted: bool
 
 
-class Experiment:
-    def __init__(self, client: MlflowClient, experiment_id: str) -> None:
-        self.client, self.id = client, experiment_id
+class Connection:
+    """Our runs in one of MLflow's experiments."""
 
-    def runs(self, subject: str | None = None) -> Iterator[Run]:
-        """Our runs, deleted ones too, of one subject or of all."""
-        query, token = f"tags.`{SUBJECT}` = '{subject}'" if subject else "", None
-        while True:
-            page = self.client.search_runs([self.id], query, ViewType.ALL, page_token=token)
-            for run in page:
-                if SUBJECT in (tags := run.data.tags):
-                    deleted = run.info.lifecycle_stage == "deleted"
-                    yield Run(run.info.run_id, tags[SUBJECT], tags[VERSION], run.info.status, deleted)
-            if not (token := page.token):
-                return
+    def __init__(self, client: MlflowClient, where: Destination, name: str) -> None:
+        self.client, self.where = client, where
+        self.experiment_id = _experiment_id(client, where, name)
 
-    def start(self, subject: str, version: str, labels: Labels, content: Content) -> str:
-        tags = content.tags | {SUBJECT: subject, VERSION: version}
-        tags |= {"sweep": labels.sweep} if labels.sweep else {}
-        began = milliseconds(version)
-        run_id = self.client.create_run(self.id, began, tags, labels.name[:250]).info.run_id
+    def runs(self, subject: str | None = None) -> Iterator[LoggedRun]:
+        """Deleted ones too, of one subject or of all."""
+        query = f"tags.`{SUBJECT}` = '{subject}'" if subject else ""
+        for run in _search(self.client, self.experiment_id, query):
+            if SUBJECT in (tags := run.data.tags):
+                yield LoggedRun(run.info.run_id, tags[SUBJECT], tags[VERSION], run.info.status, _deleted(run))
+
+    def start(self, subject: str, version: str, content: Content) -> str:
+        """Make a run with all its content, and return its id. It is RUNNING until it is ended."""
+        tags, began = content.tags | {SUBJECT: subject, VERSION: version}, milliseconds(version)
         metrics = [Metric(name, value, began, step) for name, value, step in content.points]
         metrics.reverse()  # with the last step first, the store has no latest value to keep overwriting
         params = [Param(key, value) for key, value in content.params.items()]
-        self.client.log_batch(run_id, metrics, params, synchronous=True)
-        if content.artifacts:
-            content.wait_for_artifacts()
-            self.client.log_artifacts(run_id, str(content.artifacts))
+        run_id = self.client.create_run(self.experiment_id, began, tags, content.name).info.run_id
+        try:
+            self.client.log_batch(run_id, metrics, params, synchronous=True)
+            if content.setting:
+                self.client.log_inputs(run_id, [DatasetInput(Dataset(*content.setting, "code", "{}"))])
+            if content.artifacts:
+                self.client.log_artifacts(run_id, str(content.artifacts))
+        except FAILURES:
+            with suppress(*FAILURES):  # or each new attempt would leave another half of a run
+                self.client.delete_run(run_id)
+            raise
         return run_id
 
     def end(self, run_id: str, status: str, time: int | None = None) -> None:
+        """Give a run its last status, at a time in milliseconds or now."""
         self.client.set_terminated(run_id, status, time)
 
-    def retire(self, run: Run) -> None:
+    def retire(self, run: LoggedRun) -> None:
+        """Put a run that has been replaced among MLflow's deleted ones."""
         if run.status == "RUNNING":
             self.end(run.id, "KILLED")
         self.client.delete_run(run.id)
 
+    def link_to_report(self, name: str) -> None:
+        """Have the runs of the sweep or study of this name lead to its report."""
+        _link_reports(self.client, self.where, name)
+
 
 @contextmanager
-def open_experiment(where: Destination, name: str) -> Iterator[Experiment]:
-    """Whatever the destination does wrong meanwhile is a `TrackingError`."""
-    try:
-        with ExitStack() as stack:
-            stack.enter_context(impatient())
+def connect(where: Destination, experiment: str) -> Iterator[Connection]:
+    """A failure to get this far is a `TrackingError`, and one of MLflow's in the block a `RefusedError`."""
+    with ExitStack() as stack:
+        stack.enter_context(client_environment())
+        try:
             if where.server:
-                yield _experiment(_server_client(where.server), name, _server_artifacts(where))
+                client = _server_client(where.server)
             else:
                 stack.enter_context(FileLock(f"{where.database}.lock"))  # SQLite has one writer anyway
-                client = MlflowClient(_prepare_database(where.database))
-                yield _experiment(client, name, embedded.artifact_root(where.database))
-    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
-        raise TrackingError(f"Cannot use MLflow at {where} ({_cause(error)}).") from None
-
-
-def _prepare_database(database: Path) -> str:
-    """Make the store if need be, bring it up to date with a move, and return its URI."""
-    if not database.exists():
-        with atomic_write(database) as file:  # a kill while MLflow makes its tables would leave it unusable
-            file.write(_empty_database())
-    if not embedded.identity(database):
-        embedded.stamp(database)
-        MlflowClient(embedded.uri(database))  # an empty file gets its tables
-    embedded.repoint_artifacts(database, OURS)
-    return embedded.uri(database)
-
-
-def _empty_database() -> bytes:
-    """Kept in the user's cache folder, since running all of MLflow's migrations takes seconds."""
-    cached = user_cache_path("cfbench") / f"empty-mlflow-{MLFLOW_VERSION}.db"
-    with suppress(OSError):
-        return cached.read_bytes()
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, "mlflow.db")
-        MlflowClient(embedded.uri(draft)).set_experiment_tag("0", OURS, "true")  # so "Default" moves too
-        contents = draft.read_bytes()
-    with suppress(OSError), atomic_write(cached) as file:  # a read-only home costs only time
-        file.write(contents)
-    return contents
+                client = _database_client(where)
+            connection = Connection(client, where, experiment)
+        except FAILURES as error:
+            raise TrackingError(f"Cannot use MLflow at {where} ({_cause(error)}).") from None
+        try:
+            yield connection
+        except FAILURES as error:
+            raise RefusedError(f"MLflow at {where} did not take it ({_cause(error)}).") from None
 
 
 def _server_client(uri: str) -> MlflowClient:
@@ -129,24 +127,137 @@ def _server_client(uri: str) -> MlflowClient:
     return MlflowClient(uri)
 
 
-def _server_artifacts(where: Destination) -> str | None:
-    """A tracking server chooses the place. A bare database would choose the working folder."""
-    return (where.results_dir / "artifacts").as_uri() if str(where).startswith(DATABASES) else None
+def _database_client(where: Destination) -> MlflowClient:
+    """Make the database if need be, and bring it up to date with a move."""
+    new = not where.database.exists() or not where.database.stat().st_size
+    if new or not where.identity_file.exists():
+        with atomic_write(where.identity_file) as file:
+            file.write(uuid.uuid4().hex.encode())
+    if new:
+        with atomic_write(where.database) as file:  # a kill while MLflow makes tables would ruin it
+            file.write(_empty_database())
+    client = MlflowClient(sqlite_uri(where.database))
+    _follow_move(client, where)
+    return client
 
 
-def _experiment(client: MlflowClient, base: str, artifacts: str | None, number: int = 1) -> Experiment:
-    """A deleted experiment keeps its name, so the next free one is taken."""
+def _empty_database() -> bytes:
+    """Kept in the user's cache folder, since running all of MLflow's migrations takes seconds."""
+    cached = user_cache_path("cfbench") / f"empty-mlflow-{metadata.version('mlflow')}.db"
+    with suppress(OSError):
+        return cached.read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "mlflow.db")
+        MlflowClient(sqlite_uri(draft))
+        contents = draft.read_bytes()
+    with suppress(OSError), atomic_write(cached) as file:  # a read-only home costs only time
+        file.write(contents)
+    return contents
+
+
+def _experiment_id(client: MlflowClient, where: Destination, base: str, number: int = 1) -> str:
+    """Find or make an experiment. A deleted one keeps its name, so the next free one is taken."""
     name = base if number == 1 else f"{base}-{number}"
     if (found := client.get_experiment_by_name(name)) is None:
+        # A tracking server chooses the place for artifacts. A bare database would choose the working folder.
+        place = None if where.server and not where.server.startswith(DATABASES) else where.artifacts.as_uri()
         try:
             tags = {OURS: "true", "mlflow.experimentKind": "custom_model_development"}
-            return Experiment(client, client.create_experiment(name, artifacts, tags))
+            return client.create_experiment(name, place, tags)
         except MlflowException:  # unless another machine has just made it
             if (found := client.get_experiment_by_name(name)) is None:
                 raise
     if found.lifecycle_stage == "deleted":
-        return _experiment(client, base, artifacts, number + 1)
-    return Experiment(client, found.experiment_id)
+        return _experiment_id(client, where, base, number + 1)
+    return found.experiment_id
+
+
+def _link_reports(client: MlflowClient, where: Destination, only: str | None = None) -> None:
+    jobs, reports = (_experiment_id(client, where, name) for name in (JOBS, REPORTS))
+    pages = {
+        report.info.run_name: report_page(reports, report.info.run_id)
+        for report in _search(client, reports, view=ViewType.ACTIVE_ONLY)
+        if only in (None, report.info.run_name)
+    }
+    for run in _search(client, jobs, "tags.sweep != ''", ViewType.ACTIVE_ONLY):
+        if page := pages.get(run.data.tags["sweep"]):
+            client.set_tag(run.info.run_id, NOTE, with_link(run.data.tags.get(NOTE, ""), page), True)
+
+
+def _follow_move(client: MlflowClient, where: Destination) -> None:
+    """Copy the runs of a moved folder into new experiments, and delete the old ones.
+
+    MLflow fixes a run's artifacts at an absolute path, and has no call that changes it. Stopped at any
+    point, this goes on from there the next time.
+    """
+    ours = client.search_experiments(filter_string=f"tags.{OURS} = 'true'", order_by=["experiment_id DESC"])
+    moved = [each for each in ours if each.name != "Default" and not _is_at(each.artifact_location, where)]
+    for old in moved:
+        if not SET_ASIDE.search(old.name):
+            client.rename_experiment(old.experiment_id, f"{old.name}-moved-{old.experiment_id}")
+    for old in moved:
+        new = _experiment_id(client, where, SET_ASIDE.sub("", old.name))
+        for key, value in old.tags.items():
+            client.set_experiment_tag(new, key, value)
+        _copy_runs(client, old.experiment_id, new, where.artifacts)
+    if moved:
+        _link_reports(client, where)
+    for old in moved:
+        client.delete_experiment(old.experiment_id)
+
+
+def _is_at(location: str, where: Destination) -> bool:
+    """A second path to the same folder, as through a link, is no move."""
+    folder = Path(url2pathname(urlparse(location).path)).parent
+    return folder.exists() and folder.samefile(where.artifacts.parent)
+
+
+def _copy_runs(client: MlflowClient, old: str, new: str, artifacts: Path) -> None:
+    """A copy's origin is the first run of its line, and is empty until the copy is whole."""
+    copies = {}
+    for run in _search(client, new):
+        if origin := run.data.tags.get(ORIGIN):
+            copies[origin] = run
+        elif origin == "":
+            client.delete_run(run.info.run_id)
+    runs = [run for run in _search(client, old) if run.data.tags.get(ORIGIN) != ""]
+    if runs:
+        log.warning("The results have moved, so MLflow needs new copies of %d run(s).", len(runs))
+    for run in runs:
+        origin, folder = run.data.tags.get(ORIGIN, run.info.run_id), artifacts / run.info.run_id
+        copy = copies.get(origin) or _copy_run(client, run, origin, new, folder / "artifacts")
+        if _deleted(run) and not _deleted(copy):
+            client.delete_run(copy.info.run_id)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy_run(client: MlflowClient, run: Run, origin: str, experiment_id: str, files: Path) -> Run:
+    info, data = run.info, run.data
+    copy = client.create_run(experiment_id, info.start_time, {ORIGIN: ""}, info.run_name)
+    metrics = [point for name in data.metrics for point in client.get_metric_history(info.run_id, name)]
+    params = [Param(key, value) for key, value in data.params.items()]
+    tags = [RunTag(key, value) for key, value in data.tags.items() if key != ORIGIN]
+    client.log_batch(copy.info.run_id, metrics[::-1], params, tags, synchronous=True)
+    if run.inputs:
+        client.log_inputs(copy.info.run_id, run.inputs.dataset_inputs)
+    if files.is_dir():
+        client.log_artifacts(copy.info.run_id, str(files))
+    if info.status != "RUNNING":
+        client.set_terminated(copy.info.run_id, info.status, info.end_time)
+    client.set_tag(copy.info.run_id, ORIGIN, origin, synchronous=True)
+    return copy
+
+
+def _search(client: MlflowClient, experiment_id: str, query: str = "", view: int = ViewType.ALL) -> list[Run]:
+    """Every page of a search, which by itself stops at a thousand runs."""
+    pages = [client.search_runs([experiment_id], query, view)]
+    while pages[-1].token:
+        pages.append(client.search_runs([experiment_id], query, view, page_token=pages[-1].token))
+    return [run for page in pages for run in page]
+
+
+def _deleted(run: Run) -> bool:
+    return run.info.lifecycle_stage == "deleted"
 
 
 def _cause(error: BaseException) -> str:

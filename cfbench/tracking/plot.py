@@ -1,47 +1,55 @@
-"""The picture that a run holds: each curve's mean and standard error."""
+"""The picture that a run holds: the mean and standard error of its curves or, without any, its summaries."""
 
 import math
+import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import seaborn as sns
-from matplotlib import rc_context
+from matplotlib import colormaps, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cfbench.results.averages import MeanCurve, mean_curves, seed_counts
-from cfbench.run.outcome import Outcome
+from cfbench.results.averages import Estimate, MeanCurve, mean_curves, mean_summaries, seed_counts
+from cfbench.run.outcome import Outcome, Series
 
 PANEL = (4.4, 3.0)  # inches, with its labels
-COLOURS = [
-    sns.color_palette("colorblind")[place] for place in (0, 1, 2, 4, 7, 3, 9, 5, 6, 8)
-]  # unlike ones first
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#555555", "#d55e00", "#56b4e9"]  # Okabe and Ito's
+STYLE: list[Any] = ["seaborn-v0_8-whitegrid", {"text.parse_math": False}]  # a $ in a name is text
 
 
 def save_plot(outcome: Outcome, path: Path) -> None:
-    """A panel for each metric with a line for each phase, or the seed counts if there is no curve."""
-    metrics: dict[str, dict[str, MeanCurve]] = defaultdict(dict)
-    for name, curve in mean_curves(outcome).items():
-        phase, _, metric = name.rpartition("/")
-        metrics[metric][phase] = curve
+    """Write `draw(outcome)` as a PNG file."""
+    with style.context(STYLE, after_reset=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a box in a preview, and no cause for alarm
+        draw(outcome).savefig(path, dpi=100, pil_kwargs={"compress_level": 3})
+
+
+def draw(outcome: Outcome) -> Figure:
+    """A panel for each thing measured, with a line for each phase or a point for each summary."""
+    curves = mean_curves(outcome)
+    has_lines = any(len(curve.steps) > 1 for curve in curves.values())
+    values = curves if has_lines else mean_summaries(outcome)
+    panels: dict[str, dict[Series, Any]] = defaultdict(dict)
+    for name in sorted(values, key=lambda name: outcome.series[name].phase_number):
+        panels[outcome.series[name].label][outcome.series[name]] = values[name]
+    figure, places = _grid(len(panels))
+    for axes, (label, panel) in zip(places, panels.items(), strict=True):
+        (_draw_curves if has_lines else _draw_summaries)(axes, panel)
+        axes.set_ylabel(label)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     counts = {name.removeprefix("seeds_"): count for name, count in seed_counts(outcome).items()}
-    with sns.axes_style("whitegrid"), rc_context({"text.parse_math": False}):  # a $ in a name is text
-        figure, panels = _panels(max(len(metrics), 1))
-        for axes, (metric, phases) in zip(panels, metrics.items(), strict=False):
-            _draw_curves(axes, metric, phases, legend=axes is panels[0])
-        if not metrics:
-            sns.barplot(counts, ax=panels[0]).set(ylabel="seeds")
-        seeds = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-        figure.suptitle(f"Mean ± standard error. Seeds: {seeds}" if metrics else f"Seeds: {seeds}", size=10)
-        figure.savefig(path, dpi=100, pil_kwargs={"compress_level": 3})
+    seeds = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+    figure.suptitle(f"{'Mean ± standard error' if panels else 'Nothing to plot'}. Seeds: {seeds}", size=10)
+    return figure
 
 
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
+def _grid(count: int) -> tuple[Figure, list[Axes]]:
     """Fixed margins, because fitting them would draw the figure twice."""
-    columns = math.ceil(math.sqrt(count))
-    rows = math.ceil(count / columns)
+    columns = max(1, math.ceil(math.sqrt(count)))
+    rows = max(1, math.ceil(count / columns))
     width, height = PANEL[0] * columns, PANEL[1] * rows + 0.3
     figure = Figure((width, height))
     margins = {
@@ -54,17 +62,39 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(grid[divmod(place, columns)]) for place in range(count)]
 
 
-def _draw_curves(axes: Axes, metric: str, phases: dict[str, MeanCurve], legend: bool) -> None:
-    colours = COLOURS if len(phases) <= len(COLOURS) else sns.color_palette("crest", len(phases))
-    for (phase, (steps, mean, sem, _)), colour in zip(phases.items(), colours, strict=False):
-        mean, sem = (np.where(np.abs(values) < 1e300, values, np.nan) for values in (mean, sem))
+def _draw_curves(axes: Axes, curves: dict[Series, MeanCurve]) -> None:
+    few = len(curves) <= len(COLOURS)
+    last = max(series.phase_number for series in curves)
+    for series, (steps, mean, sem, _) in curves.items():
+        place = max(series.phase_number - 1, 0)  # so that a phase has one colour in all panels
+        colour = COLOURS[place] if last <= len(COLOURS) else colormaps["viridis"](place / last)
+        mean, sem = _drawable(mean), _drawable(sem)
         if len(steps) == 1:
-            axes.errorbar(steps, mean, sem, fmt="o", color=colour, label=phase)
+            axes.errorbar(steps, mean, sem, fmt="o", color=colour, label=series.phase)
         else:
-            axes.plot(steps, mean, color=colour, linewidth=1.2, label=phase)
+            axes.plot(steps, mean, color=colour, linewidth=1.2, label=series.phase)
             axes.fill_between(steps, mean - sem, mean + sem, color=colour, alpha=0.25, linewidth=0)
-    axes.set(xlabel="step in the phase" if any(phases) else "episode", ylabel=metric)
+    axes.set_xlabel(f"{series.axis} in the phase" if series.phase else series.axis)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if legend and 1 < len(phases) <= len(COLOURS):
-        axes.legend(fontsize=8)
+    if last:
+        lines, phases = axes.get_legend_handles_labels()
+        shown = slice(None, None, 1 if few else len(lines) - 1)  # of many, the first and the last
+        axes.legend(lines[shown], phases[shown], fontsize=8)
+
+
+def _draw_summaries(axes: Axes, summaries: dict[Series, Estimate]) -> None:
+    names = [
+        series.phase or ("whole run" if series.kind == "summary" else series.kind) for series in summaries
+    ]
+    mean, sem = _drawable(np.array(list(summaries.values()))).T
+    places = np.arange(len(names))
+    axes.errorbar(places, mean, sem, fmt="o", color=COLOURS[0], capsize=3)
+    stride = math.ceil(len(names) / 5)
+    axes.set_xticks(places[::stride], names[::stride], size=8)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    axes.grid(False, axis="x")
+
+
+def _drawable(values: np.ndarray) -> np.ndarray:
+    """Matplotlib overflows in scaling an axis to values near the largest float."""
+    return np.where(np.abs(values) < 1e300, values, np.nan)

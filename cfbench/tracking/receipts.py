@@ -14,12 +14,15 @@ from cfbench.atomic import atomic_write
 
 
 class Labels(NamedTuple):
+    """How a job's run is to be found in MLflow."""
+
     name: str  # the run's
     sweep: str | None = None  # the tag that groups it with others
 
 
 def default_name(choices: Mapping[str, str], config: Mapping[str, Any]) -> str:
-    """
+    """The name of a run that is no part of a sweep, and was given none.
+
     >>> default_name({"setting": "mnist", "optimizer": "sgd", "method": "none"}, {"optimizer": {"lr": 2**-9}})
     'mnist sgd lr=0.00195'
     """
@@ -30,6 +33,8 @@ def default_name(choices: Mapping[str, str], config: Mapping[str, Any]) -> str:
 
 @dataclass
 class Receipt:
+    """What a results_dir remembers of one job's or report's dealings with MLflow."""
+
     name: str | None = None
     sweep: str | None = None  # the one that its run is tagged with
     sweeps: list[str] = field(default_factory=list)  # all that it has been a part of
@@ -62,12 +67,14 @@ def editing_receipt(results_dir: Path, subject: str) -> Iterator[Receipt]:
 
 
 def join_sweep(results_dir: Path, subject: str, sweep: str) -> None:
+    """Note that a job is a part of a sweep, by which `report` can then choose it."""
     if sweep not in read_receipt(results_dir, subject).sweeps:  # resuming then needs no lock
         with editing_receipt(results_dir, subject) as receipt:
             receipt.sweeps = sorted({*receipt.sweeps, sweep})
 
 
 def report_subjects(results_dir: Path) -> list[str]:
+    """The subjects of all the reports that have a receipt."""
     return sorted(path.stem for path in (results_dir / "tracking").glob("report-*.json"))
 
 

@@ -33,7 +33,7 @@ def assert_whole(folder, server=None):
     assert_right(folder)
     runs = mlflow_runs(server or folder / "results")
     assert [(run.info.run_name, run.info.status) for run in runs] == [
-        (f"optimizer={optimizer}", "FINISHED") for optimizer in OPTIMIZERS
+        (optimizer, "FINISHED") for optimizer in OPTIMIZERS
     ]
     assert {run.data.metrics["seeds_ok"] for run in runs} == {52}
     assert len({run.data.tags["sweep"] for run in runs}) == 1

@@ -1,13 +1,16 @@
 """A job that fails costs only itself."""
 
+import os
 import re
+import resource
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from cfbench.results.store import all_results
-from tests.command import UNLOGGED, cfbench, finish, started, wait_for
+from tests.command import COMMAND, UNLOGGED, cfbench, finish, started, wait_for
 from tests.sweeps.sweep import JOBLIB, OWN, SMALL, held
 
 ACTIONS = "metrics.tripwire.action"
@@ -43,6 +46,22 @@ def test_a_worker_that_dies_costs_only_its_job(tmp_path):
     assert "its worker died" in died
     assert 'tripwires.py", line' in raised
     assert succeeded(tmp_path) == ["a", "b"]
+
+
+@pytest.mark.parametrize("room", [0, 300])  # bytes in a file: for nothing, or for a status but not a log
+def test_a_full_disk_is_named_at_once_and_without_a_traceback(tmp_path, room):
+    ended = subprocess.run(
+        [*COMMAND, "setting.episodes=1", "metrics=[rmsve]"],
+        cwd=tmp_path,
+        env=os.environ | UNLOGGED | {"PYTHONDONTWRITEBYTECODE": "1"},  # or Python would cut its cache short
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert ended.returncode == 1
+    assert "File too large" in ended.stdout
+    assert len(ended.stdout.splitlines()) < 10, ended.stdout
 
 
 def test_editing_files_cannot_change_a_sweep_that_has_begun(tmp_path):

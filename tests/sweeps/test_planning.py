@@ -6,18 +6,18 @@ import sys
 
 import pytest
 
+from cfbench.cli import display
 from cfbench.config.compose import Composer
 from cfbench.errors import ConfigError
-from cfbench.sweeps.checking import check_job
-from cfbench.sweeps.gpus import local_gpus
-from cfbench.sweeps.launching import count_workers
-from cfbench.sweeps.names import differing_keys, run_name, sweep_name
+from cfbench.sweeps.launching import check_job, count_workers, local_gpus
+from cfbench.sweeps.names import differing_keys, job_name, run_name, sweep_name
+from cfbench.sweeps.sweeper import ResumingSweeper
 from tests.command import UNLOGGED, cfbench
 from tests.support import make_job
 
 CLAIM = """
 import os, pathlib, sys
-from cfbench.sweeps.gpus import claim_gpu
+from cfbench.sweeps.task import claim_gpu
 for _ in range(2):
     claim_gpu(pathlib.Path(sys.argv[1]), ("4", "7"))
 print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
@@ -25,11 +25,27 @@ input()
 """
 
 
-def test_runs_are_named_by_what_differs_and_without_credentials():
+def test_jobs_are_named_by_what_differs_and_without_credentials():
     jobs = [["seed=1", f"optimizer.lr={lr}", f"+method.api_key={lr}", f"threads={lr}"] for lr in (1, 2)]
-    assert run_name(jobs[0], differing_keys(jobs), {}) == "optimizer.lr=1"
-    assert run_name(jobs[0], [], {}) == "seed=1 optimizer.lr=1 method.api_key=***"
-    assert "hunter2" not in run_name(["+method={token:hunter2}", "+a=https://me:hunter2@example.org"], [], {})
+    assert job_name(jobs[0], differing_keys(jobs), {}) == "optimizer.lr=1"
+    assert job_name(jobs[0], [], {}) == "seed=1 optimizer.lr=1 method.api_key=***"
+    assert "hunter2" not in job_name(["+method={token:hunter2}", "+a=https://me:hunter2@example.org"], [], {})
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name"),
+    [
+        (
+            "seed=50 num_seeds=30 setting=mnist model.hidden=[8] optimizer.lr=2**-8 optimizer=adam",
+            "adam lr=2**-8 hidden=[8] mnist num_seeds=30 seed=50",
+        ),
+        ("+method.lr=1 optimizer.lr=2", "optimizer.lr=2 method.lr=1"),
+        ("method=none model=mnist ~optimizer.eps", "method=none model=mnist ~optimizer.eps"),
+        ("method.api_key=hunter2", "api_key=***"),
+    ],
+)
+def test_a_runs_name_is_short_and_leads_with_the_learner(overrides, name):
+    assert run_name(overrides.split(), differing_keys([overrides.split(), []]), {}) == name
 
 
 def test_a_sweep_keeps_its_name_however_it_is_resumed():
@@ -74,6 +90,20 @@ def test_workers_spread_over_the_gpus_and_a_dead_ones_seat_is_taken_again(tmp_pa
         for worker in workers:
             with worker:
                 worker.kill()
+
+
+def test_all_launches_of_a_command_share_their_seats(tmp_path, monkeypatch):
+    """Joblib keeps its workers, and they their GPUs, from one stage of a study to the next."""
+    tasks, composer = [], Composer()
+    monkeypatch.setattr("cfbench.sweeps.sweeper.launch", lambda launcher, task, jobs: tasks.append(task))
+    sweeper = ResumingSweeper(composer, ["hydra/launcher=joblib"], display)
+    config = composer.configure([*sweeper.hydra_overrides, f"results_dir={tmp_path}"])
+    sweeper.setup(hydra_context=composer.context(config), task_function=None, config=config)
+    for seed in 0, 1:
+        sweeper.run([[f"seed={seed}", f"results_dir={tmp_path}"]])
+    first, second = tasks
+    assert first.folder != second.folder
+    assert first.seats == second.seats and first.seats.is_dir()
 
 
 @pytest.mark.parametrize(

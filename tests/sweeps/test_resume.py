@@ -123,7 +123,7 @@ def test_eight_jobs_at_once_and_a_second_shell_give_eight_runs(tmp_path):
 
     runs = mlflow_runs(tmp_path / "results")
     assert [(run.info.run_name, run.info.status) for run in runs] == sorted(
-        (f"optimizer.lr={rate}", "FINISHED") for rate in rates
+        (f"lr={rate}", "FINISHED") for rate in rates
     )
     client = mlflow_client(tmp_path / "results")
     assert {experiment.name for experiment in client.search_experiments()} - {"Default"} == {"cfbench"}

@@ -79,13 +79,16 @@ def test_a_cancelled_job_resumes_and_a_job_out_of_time_is_requeued(tmp_path):
 def test_slurm_shows_a_failure_and_ctrl_c_cancels_the_rest(tmp_path):
     sweep = ["-m", "metrics.tripwire.action=raise,none", "--config-dir", OWN, *SMALL, *SLURM]
     (tmp_path / "hold").write_text("0")
-    with started(*sweep, "hydra.launcher.name=stopped", cwd=tmp_path) as process:
+    filters = {"SQUEUE_PARTITION": "other", "SQUEUE_NAMES": "other", "SCANCEL_PARTITION": "other"}
+    with started(*sweep, "hydra.launcher.name=stopped", cwd=tmp_path, env=filters) as process:
         wait_for(lambda: held(tmp_path) and "FAILED" in queue("stopped"), process)
         process.send_signal(signal.SIGINT)
         output = finish(process, code=130)
     assert "Failed: RuntimeError: the wire was tripped" in output
     assert "run the same command again" in output
     assert sorted(queue("stopped")) in (["CANCELLED", "FAILED"], ["COMPLETING", "FAILED"])
+    [script] = tmp_path.glob("results/logs/*/.submitit/*/*_submission.sh")
+    assert re.search(r"^srun .*--cpus-per-task=1 ", script.read_text(), re.MULTILINE)
 
 
 @pytest.mark.parametrize("request_", ["partition=absent", "gpus_per_node=1"])

@@ -12,4 +12,4 @@ def as_a_new_process(monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing is most of what a tiny run costs, so tests about something else go without."""
-    monkeypatch.setattr("cfbench.tracking.content.paint", lambda seeds, picture: lambda: None)
+    monkeypatch.setattr("cfbench.tracking.plot.save_plot", lambda outcome, path: None)

@@ -9,16 +9,20 @@ import yaml
 from PIL import Image
 
 from cfbench.results.blocks import read_block
-from cfbench.run.outcome import Curve, concatenate
-from cfbench.tracking import Labels, log_result, painter
+from cfbench.run.outcome import Curve, Series, concatenate, step_count
+from cfbench.tracking import Labels, log_result
+from cfbench.tracking.content import report_content, result_content
+from cfbench.tracking.plot import draw
 from tests.results.stored import ramp, store
 from tests.support import assert_same
 from tests.tracking.views import embedded_client, history, runs_of
 
+LABELS = Labels("lr=0.01", "first sweep")
+
 
 def logged(folder, outcome, **optimizer):
     result = store(folder, outcome, **optimizer)
-    log_result(result, Labels("lr=0.01", "first sweep"))
+    log_result(result, LABELS)
     client = embedded_client(folder)
     (run,) = runs_of(client)
     assert run.info.status == "FINISHED"
@@ -30,7 +34,8 @@ def test_a_run_holds_the_job(tmp_path):
     outcome = concatenate([ramp([0, 1, 2], points=501), ramp([3], "diverged", points=501)])
     result, client, run = logged(tmp_path / "données d'été", outcome)
 
-    assert (run.info.run_name, run.data.tags["sweep"]) == ("lr=0.01", "first sweep")
+    assert (run.info.run_name, run.data.tags["sweep"]) == ("1/4 lost: lr=0.01", "first sweep")
+    assert [each.dataset.name for each in run.inputs.dataset_inputs] == ["mountain_car"]
     assert run.data.tags["mlflow.source.git.commit"] == "c0ffee"
     assert run.data.tags["version.python"] == "3.11.0"
     assert run.data.params.items() >= {"optimizer": "adam", "optimizer.lr": "0.01"}.items()
@@ -69,13 +74,49 @@ def test_odd_values_and_names_are_logged(tmp_path):
     assert len(run.data.params["optimizer.note_1_"]) == 6000
 
 
-def test_the_painter_draws_the_same_plot_and_its_death_costs_nothing(tmp_path, monkeypatch):
-    (seeds,) = store(tmp_path, ramp([0, 1])).block_folder.glob("*.npz")
-    painter.warm_up()
-    with monkeypatch.context() as patch:
-        patch.delattr(painter, "_draw")  # this process cannot draw it
-        painter.paint(seeds, tmp_path / "there.png")()
-    painter._process().kill()
-    painter.paint(seeds, tmp_path / "here.png")()
-    painter._process.cache_clear()
-    assert (tmp_path / "there.png").read_bytes() == (tmp_path / "here.png").read_bytes()
+def test_names_that_are_no_plain_paths_are_logged(tmp_path, no_plots):
+    names = ["err/", "/err", "a//b", "..", "./c", "d/../e", "..f", "g/" + "h" * 249]
+    outcome = replace(ramp([0], points=0), summaries={name: np.array([7.0]) for name in names})
+    log_result(store(tmp_path, outcome), LABELS)
+    (run,) = runs_of(embedded_client(tmp_path))
+    assert list(run.data.metrics.values()).count(7) == len(names)
+    assert run.data.metrics["err/_"] == 7
+
+
+@pytest.mark.parametrize(
+    ("ok", "lost", "name"),
+    [(20, 0, "adam lr=2**-8"), (18, 2, "adam lr=2**-8 (2/20 lost)"), (3, 17, "17/20 lost: adam lr=2**-8")],
+)
+def test_lost_seeds_are_in_the_name(tmp_path, ok, lost, name):
+    outcome = replace(ramp(range(20)), status=np.repeat(["ok", "diverged"], [ok, lost]))
+    with result_content(store(tmp_path, outcome, seeds=range(21)), Labels("adam lr=2**-8")) as content:
+        assert content.name == name
+        assert f"Seeds: {ok} ok" in content.tags["mlflow.note.content"]
+
+
+def test_a_report_is_logged_with_its_page_for_mlflow(tmp_path):
+    (folder := tmp_path / "reports" / "mine").mkdir(parents=True)
+    for name in "index.html", ".mlflow.html", "means.csv":
+        (folder / name).write_text(name)
+    with report_content("mine", folder) as content:
+        logged = {path.name: path.read_text() for path in content.artifacts.iterdir()}
+    assert logged == {"index.html": ".mlflow.html", "means.csv": "means.csv"}
+    assert (folder / "index.html").read_text() == "index.html"
+
+
+def test_the_plot_takes_its_axis_from_the_series():
+    series = {"rmsve": Series("rmsve", "rmsve", "", "curve", "step", "lower")}
+    (axes,) = draw(replace(ramp([0, 2]), series=series)).axes
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("step", "rmsve")
+    assert axes.lines[0].get_ydata().tolist() == [1, 2, 3, 4, 5]
+
+
+def test_without_curves_the_plot_shows_the_summaries():
+    phases = [step_count(f"phase_{number}", number, "step") for number in (2, 1)]
+    summaries = {"phase_2_steps": np.array([10.0, 30.0]), "phase_1_steps": np.array([1.0, 3.0])}
+    outcome = replace(
+        ramp([0, 1], points=0), summaries=summaries, series={each.name: each for each in phases}
+    )
+    (axes,) = draw(outcome).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["phase_1", "phase_2"]
+    assert axes.lines[0].get_ydata().tolist() == [2, 20]

@@ -1,5 +1,6 @@
 """One finished run for each job in the embedded store, whatever happens."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -9,11 +10,11 @@ from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.entities import Metric
 
 from cfbench.cli.main import main
-from cfbench.results.store import all_results
 from cfbench.tracking import Labels, defer, is_logged, log_report, log_result
-from cfbench.tracking.client import open_experiment
+from cfbench.tracking.client import connect
 from cfbench.tracking.destination import destination
 from tests.results.stored import ramp, store
 from tests.tracking.views import embedded_client, history, runs_of
@@ -57,7 +58,9 @@ assert not {"mlflow", "pandas", "seaborn", "torch", "numba"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
 
-@pytest.mark.parametrize("call", ["create_run", "log_batch", "log_artifacts", "delete_run", "set_terminated"])
+@pytest.mark.parametrize(
+    "call", ["create_run", "log_batch", "log_inputs", "log_artifacts", "delete_run", "set_terminated"]
+)
 def test_a_rerun_stopped_after_any_call_is_mended(tmp_path, monkeypatch, call):
     log_result(store(tmp_path, ramp([0])), LABELS)
     rerun = store(tmp_path, ramp([0]))
@@ -133,15 +136,44 @@ def test_sync_logs_what_is_pending_under_its_labels(tmp_path, capsys):
     assert only_run(bare).info.run_name == "mountain_car adam lr=0.01"
 
 
-def test_a_moved_folder_stays_logged_and_its_artifacts_follow(tmp_path):
-    log_result(store(tmp_path / "old", ramp([0])), LABELS)
-    moved = (tmp_path / "old").rename(tmp_path / "new")
-    (result,) = all_results(moved)
-    assert is_logged(result)
-    log_result(store(moved, ramp([0]), key="b"), LABELS)
-    runs = runs_of(embedded_client(moved))
-    assert [run.info.artifact_uri.startswith(moved.as_uri()) for run in runs] == [True, True]
-    assert not (tmp_path / "old").exists()
+def test_one_bad_job_holds_back_no_other(tmp_path, monkeypatch, capsys, caplog):
+    results = {key: store(tmp_path, ramp([0]), key=key) for key in "abc"}
+    real = MlflowClient.log_batch
+
+    def log_batch(client, run_id, metrics, *args, **kwargs):
+        wrong = [Metric("err/", 0, 0, 0)] * (client.get_run(run_id).info.run_name == "refused")
+        real(client, run_id, metrics + wrong, *args, **kwargs)
+
+    monkeypatch.setattr(MlflowClient, "log_batch", log_batch)
+    log_result(results["a"], Labels("refused"))
+    log_result(results["b"], LABELS)
+    assert [message.partition(" ")[0] for message in caplog.messages] == ["refused:"]
+    assert main(["sync", f"results_dir={tmp_path}"]) == 1
+    output, errors = capsys.readouterr()
+    assert "1 logged now, 1 already there" in output
+    assert f"Error: {results['a'].id} stays pending." in errors and "err/" in errors
+    assert len(runs_of(embedded_client(tmp_path))) == 2
+    assert only_run(results["b"]) and only_run(results["c"])
+
+
+def test_logging_sends_no_telemetry_and_leaves_the_environment_alone(tmp_path):
+    store(tmp_path, ramp([0]))
+    script = """
+import os, sys, cfbench
+before = dict(os.environ)
+from cfbench.cli.tracking import sync
+from cfbench.tracking import client
+create_run = client.MlflowClient.create_run
+def spy(*args):
+    print(os.environ["MLFLOW_DISABLE_TELEMETRY"])
+    return create_run(*args)
+client.MlflowClient.create_run = spy
+assert sync([f"results_dir={sys.argv[1]}"]) == 0
+assert {name for name, _ in before.items() ^ os.environ.items() if "MLFLOW" in name or "PG" in name} == set()
+"""
+    env = {name: value for name, value in os.environ.items() if name != "MLFLOW_DISABLE_TELEMETRY"}
+    env["DO_NOT_TRACK"] = "true"  # so that a failure here sends nothing either
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], env=env).startswith(b"true")
 
 
 def test_a_report_replaces_the_last_of_its_name(tmp_path):
@@ -171,5 +203,5 @@ def test_more_than_a_thousand_runs_are_all_found(tmp_path):
             " VALUES ('cfbench.job', :n, :n), ('cfbench.created', '', :n)",
             rows,
         )
-    with open_experiment(destination(tmp_path), "cfbench") as experiment:
-        assert len({run.subject for run in experiment.runs()}) == 1001
+    with connect(destination(tmp_path), "cfbench") as connection:
+        assert len({run.subject for run in connection.runs()}) == 1001
