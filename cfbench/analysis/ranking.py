@@ -1,18 +1,21 @@
 """Ranking learners by one summary, with ties decided by paired tests."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cfbench.analysis.names import PREFIX, better, metric_of
 from cfbench.analysis.selection import Selection
-from cfbench.analysis.statistics import LEVEL, Bounds, bootstrap, holm, t_test
+from cfbench.analysis.statistics import LEVEL, Bounds, bootstrap, holm, holm_factors, t_bounds, t_test
 from cfbench.results.result import Result
+from cfbench.run.outcome import STEPS, Series
 from cfbench.settings.base import Setting
+
+MOST_LOST = Fraction(1, 10)  # of a learner's seeds; beyond that, its mean is of the lucky ones
+ENOUGH_SEEDS = 6  # with fewer, even a learner that wins on every seed does so by chance more often than LEVEL
 
 
 @dataclass(frozen=True)
@@ -36,35 +39,25 @@ class Evaluation:
     setting: Setting | None = None
     reference: Reference | None = None
 
+    @property
+    def results(self) -> list[Result]:
+        """All that were run for it: its own, and then its trials'."""
+        trials = self.selection.trials if self.selection else []
+        return [result for result in (self.result, *(trial.result for trial in trials)) if result]
 
-def by_group(evaluations: Sequence[Evaluation]) -> dict[str, list[Evaluation]]:
-    groups: dict[str, list[Evaluation]] = {}
-    for evaluation in evaluations:
-        groups.setdefault(evaluation.group, []).append(evaluation)
-    return groups
-
-
-def summary_names(results: Sequence[Result | None]) -> list[str]:
-    return list(dict.fromkeys(name for result in results if result for name in result.outcome.summaries))
-
-
-def by_seed(results: Sequence[Result | None], summary: str) -> np.ndarray:
-    """(results, seeds): a summary with a seed to each column, and NaN for one that is not good."""
-    seeds = np.unique([seed for result in results if result for seed in result.outcome.seeds])
-    values = np.full((len(results), len(seeds)), np.nan)
-    for row, result in zip(values, results, strict=True):
-        if result and summary in (outcome := result.outcome).summaries:
-            good = outcome.ok & np.isfinite(outcome.summaries[summary])
-            row[np.searchsorted(seeds, outcome.seeds[good])] = outcome.summaries[summary][good]
-    return values
+    @property
+    def told_of_task_ends(self) -> bool:
+        """Whether one of its methods is told when a task ends, and so knows more than its rivals."""
+        return any(result.config.get("told_of_task_ends") for result in self.results)
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    summary: str
-    better: str
+    """One group's learners in the order of one summary. A place is a position in `evaluations`."""
+
+    series: Series
     everyone: list[Evaluation]
-    evaluations: list[Evaluation]  # those with a good seed, best mean first
+    evaluations: list[Evaluation]  # those that have the summary and kept enough seeds, best mean first
     values: np.ndarray  # (evaluations, seeds)
 
     @property
@@ -72,21 +65,24 @@ class Ranking:
         """The group within which these learners are ranked."""
         return self.everyone[0].group
 
+    @property
+    def barred(self) -> list[Evaluation]:
+        """The learners that lost too many seeds to be ranked."""
+        return [
+            each for each in self.everyone if each.result and lost_too_many(each.result, self.series.name)
+        ]
+
     @cached_property
     def p(self) -> np.ndarray:
-        """(evaluations, evaluations): two-sided paired t-tests, with Holm's correction over all the pairs."""
-        count = len(self.evaluations)
-        rows = [t_test(self.values[first] - self.values[first + 1 :]) for first in range(count)]
-        p = np.full((count, count), np.nan)
-        p[np.triu_indices(count, 1)] = holm(np.concatenate(rows))
-        return np.fmin(p, p.T)
+        """(places, places): two-sided paired t-tests, with Holm's correction over all the pairs."""
+        return self._by_pair(holm(self._uncorrected))
 
     @cached_property
     def beats(self) -> np.ndarray:
         """Whether the row's learner is significantly better than the column's, on the seeds they share."""
-        sign = 1 if self.better == "higher" else -1
-        ahead = np.array([sign * np.nansum(row - self.values, 1) > 0 for row in self.values])
-        return ahead & (self.p < LEVEL)
+        sign = 1 if self.series.better == "higher" else -1
+        ahead = np.array([sign * np.nansum(row - self.values, 1) > 0 for row in self.values], bool)
+        return ahead.reshape(self.p.shape) & (self.p < LEVEL)
 
     @cached_property
     def ranks(self) -> dict[Evaluation, int]:
@@ -96,47 +92,106 @@ class Ranking:
         """
         tested = ~np.isnan(self.p).all(0)
         beaten = np.maximum.accumulate(self.beats.sum(0))
-        return {
-            evaluation: 1 + int(beaten[place])
-            for place, evaluation in enumerate(self.evaluations)
-            if tested[place]
-        }
+        return {each: 1 + int(beaten[place]) for place, each in enumerate(self.evaluations) if tested[place]}
 
     @property
     def leaders(self) -> list[Evaluation]:
-        return [evaluation for evaluation, rank in self.ranks.items() if rank == min(self.ranks.values())]
+        """The learners with the best rank, best mean first."""
+        return self.at_rank(min(self.ranks.values(), default=1))
+
+    def at_rank(self, rank: int) -> list[Evaluation]:
+        """The learners that have a rank, best mean first."""
+        return [evaluation for evaluation, own in self.ranks.items() if own == rank]
+
+    def seeds_in_common(self, evaluations: Iterable[Evaluation]) -> int:
+        """The fewest good seeds that any two of these learners share."""
+        good = np.isfinite(self.values[[self.evaluations.index(each) for each in evaluations]]).astype(int)
+        return int((good @ good.T).min())
+
+    def is_undecided(self, rank: int) -> bool:
+        """Whether learners share a rank on so few seeds that it cannot be called a tie."""
+        sharing = self.at_rank(rank)
+        return len(sharing) > 1 and self.seeds_in_common(sharing) < ENOUGH_SEEDS
 
     def mean(self, place: int) -> Bounds:
+        """A learner's mean over its own good seeds, with a bootstrap interval."""
         return bootstrap(self.values[place])
 
     def difference(self, first: int, second: int) -> Bounds:
-        return bootstrap(self.values[first] - self.values[second])
+        """On the seeds that both have. The interval leaves out zero just where `p` is below LEVEL."""
+        return t_bounds(self.values[first] - self.values[second], self._factors[first, second])
+
+    @cached_property
+    def _uncorrected(self) -> np.ndarray:
+        rows = [t_test(row - self.values[place + 1 :]) for place, row in enumerate(self.values)]
+        return np.concatenate([[], *rows])
+
+    @cached_property
+    def _factors(self) -> np.ndarray:
+        return self._by_pair(holm_factors(self._uncorrected))
+
+    def _by_pair(self, values: np.ndarray) -> np.ndarray:
+        square = np.full((len(self.evaluations),) * 2, np.nan)
+        square[np.triu_indices(len(square), 1)] = values
+        return np.fmin(square, square.T)
 
 
-def ranked_summaries(evaluations: Sequence[Evaluation]) -> list[str]:
-    """For each metric that has a direction: its summary, its mean and final value, or its last phase's."""
-    results = [evaluation.result for evaluation in evaluations if evaluation.result]
-    names = summary_names(results)
-    last = max(
-        (int(match[1]) for name in names if (match := re.match(r"phase_(\d+)_steps", name))), default=0
-    )
-    chosen = []
-    for name in names:
-        config = next(result.config for result in results if name in result.outcome.summaries)
-        early = re.match(rf"phase_(?!{last}_)\d+_", name)
-        # Accuracy on each task is what retention and its kin summarise.
-        if metric_of(name, config) not in (None, "accuracy") and better(name, config) and not early:
-            chosen.append(name)
-    return sorted(chosen, key=lambda name: bool(PREFIX.match(name)))
-
-
-def rank(evaluations: list[Evaluation], summary: str) -> Ranking | None:
-    """None if no learner has a value of the summary, or it has no direction."""
-    values = by_seed([evaluation.result for evaluation in evaluations], summary)
+def rank(evaluations: list[Evaluation], series: Series) -> Ranking:
+    """Rank one group's learners by a summary that has a direction."""
+    kept = [each for each in evaluations if each.result and not lost_too_many(each.result, series.name)]
+    values = by_seed([each.result for each in kept], series.name)
     present = np.flatnonzero(np.isfinite(values).any(1))
-    result = evaluations[present[0]].result if len(present) else None
-    if not (result and (direction := better(summary, result.config))):
-        return None
-    means = np.nanmean(values[present], 1)
-    order = present[np.argsort(-means if direction == "higher" else means, kind="stable")]
-    return Ranking(summary, direction, evaluations, [evaluations[place] for place in order], values[order])
+    means = np.array([np.nanmean(values[place]) for place in present])
+    order = present[np.argsort(-means if series.better == "higher" else means, kind="stable")]
+    return Ranking(series, evaluations, [kept[place] for place in order], values[order])
+
+
+def good_seeds(result: Result, *summaries: str) -> np.ndarray:
+    """Which seeds are ok, and have a finite value of each of these summaries that the result measures."""
+    outcome = result.outcome
+    finite = [np.isfinite(outcome.summaries[name]) for name in summaries if name in outcome.summaries]
+    return np.all([outcome.ok, *finite], axis=0)
+
+
+def lost_too_many(result: Result, summary: str) -> bool:
+    """Seeds that are not yet run do not count, since the learner had no part in choosing them."""
+    good = good_seeds(result, summary)
+    return int((~good).sum()) > MOST_LOST * len(good)
+
+
+def by_seed(results: Sequence[Result | None], summary: str) -> np.ndarray:
+    """(results, seeds): a summary with a seed to each column, and NaN for one that is not good."""
+    seeds = np.unique([seed for result in results if result for seed in result.outcome.seeds])
+    values = np.full((len(results), len(seeds)), np.nan)
+    for row, result in zip(values, results, strict=True):
+        if result and summary in (outcome := result.outcome).summaries:
+            good = good_seeds(result, summary)
+            row[np.searchsorted(seeds, outcome.seeds[good])] = outcome.summaries[summary][good]
+    return values
+
+
+def by_group(evaluations: Sequence[Evaluation]) -> dict[str, list[Evaluation]]:
+    """The learners of each group. Where there are no groups, all are under the empty name."""
+    groups: dict[str, list[Evaluation]] = {}
+    for evaluation in evaluations:
+        groups.setdefault(evaluation.group, []).append(evaluation)
+    return groups
+
+
+def summaries_of(results: Iterable[Result | None]) -> dict[str, Series]:
+    """Every summary that any of the results has, by name."""
+    outcomes = [result.outcome for result in results if result]
+    return {name: outcome.series[name] for outcome in outcomes for name in outcome.summaries}
+
+
+def ranked_by_default(summaries: Iterable[Series]) -> list[Series]:
+    """For each metric that has a direction: its summary, its mean and final value, or its last phase's."""
+    summaries = list(summaries)
+    last = max((series.phase_number for series in summaries), default=0)
+    chosen = [
+        series
+        for series in summaries
+        # Accuracy on each task is what retention and its kin summarise.
+        if series.better and series.metric not in (STEPS, "accuracy") and series.phase_number in (0, last)
+    ]
+    return sorted(chosen, key=lambda series: series.kind != "summary")

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cfbench.analysis.names import better
-from cfbench.analysis.statistics import RESAMPLES
+from cfbench.analysis.statistics import RESAMPLES, Bounds, bootstrap
 from cfbench.errors import ConfigError
 from cfbench.results.result import Result
 
@@ -17,11 +16,14 @@ STEP_SIZE = "optimizer.lr"
 
 @dataclass(frozen=True)
 class Trial:
+    """One combination of tuned values, run on the selection's seeds."""
+
     values: dict[str, Any]  # of the tuned keys
     result: Result | None  # None if its job failed
 
     @property
     def eligible(self) -> bool:
+        """Whether it may win: every seed was run, and is good."""
         return bool(self.result and self.result.complete and self.result.outcome.ok.all())
 
 
@@ -33,23 +35,26 @@ class Selection:
     trials: Sequence[Trial]
 
     @cached_property
-    def losses(self) -> dict[int, np.ndarray]:
+    def costs(self) -> dict[int, np.ndarray]:
         """For each eligible trial's position, a value for each seed, of which less is better."""
-        losses = {}
+        costs = {}
         for position, trial in enumerate(self.trials):
             if self.by and trial.result and trial.eligible:
-                summaries = trial.result.outcome.summaries
+                summaries, series = trial.result.outcome.summaries, trial.result.outcome.series
                 if self.by not in summaries:
                     raise ConfigError(
                         f"select_by: there is no {self.by}. Choose from {', '.join(summaries)}."
                     )
+                if not series[self.by].better:
+                    raise ConfigError(f"select_by: {self.by} has no direction. Give its metric `better`.")
                 if np.isfinite(values := summaries[self.by]).all():
-                    losses[position] = -values if better(self.by, trial.result.config) == "higher" else values
-        return losses
+                    costs[position] = -values if series[self.by].better == "higher" else values
+        return costs
 
     @cached_property
     def winner(self) -> int | None:
-        return min(self.losses, key=lambda position: self.losses[position].mean(), default=None)
+        """The position of the best eligible trial, or the first of equals. None if none is eligible."""
+        return min(self.costs, key=lambda position: self.costs[position].mean(), default=None)
 
     @cached_property
     def wins(self) -> np.ndarray:
@@ -58,22 +63,27 @@ class Selection:
         One seed cannot be resampled, and gives NaN.
         """
         shares = np.zeros(len(self.trials))
-        if self.losses:
-            losses = np.array(list(self.losses.values()))
-            if (seeds := losses.shape[1]) == 1:
+        if self.costs:
+            costs = np.array(list(self.costs.values()))
+            if (seeds := costs.shape[1]) == 1:
                 return shares + np.nan
             counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES)
-            totals = np.array([counts @ loss for loss in losses])  # one by one, so that equal rows tie
+            totals = np.array([counts @ cost for cost in costs])  # one by one, so that equal rows tie
             best = totals == totals.min(0)
-            shares[list(self.losses)] = (best / best.sum(0)).mean(1)
+            shares[list(self.costs)] = (best / best.sum(0)).mean(1)
         return shares
+
+    def shortfall(self, position: int) -> Bounds:
+        """By how much an eligible trial is worse than the winner, seed by seed."""
+        assert self.winner is not None
+        return bootstrap(self.costs[position] - self.costs[self.winner])
 
     @property
     def tied(self) -> bool:
         """Whether another trial has the winner's value on every seed."""
         if self.winner is None:
             return False
-        return sum(np.array_equal(loss, self.losses[self.winner]) for loss in self.losses.values()) > 1
+        return sum(np.array_equal(cost, self.costs[self.winner]) for cost in self.costs.values()) > 1
 
     @property
     def numeric_keys(self) -> list[str]:

@@ -13,6 +13,8 @@ Alternative = Literal["two-sided", "less", "greater"]
 
 
 class Bounds(NamedTuple):
+    """A mean with its confidence interval."""
+
     mean: float
     low: float
     high: float
@@ -54,13 +56,42 @@ def t_test(differences: np.ndarray, alternative: Alternative = "two-sided") -> n
     return np.where(count < 2, np.nan, np.where(np.isnan(t), 1.0, p))
 
 
+def t_bounds(differences: np.ndarray, factor: float = 1, alternative: Alternative = "two-sided") -> Bounds:
+    """The mean, with the interval that leaves out zero just where `factor * t_test(...)` is below LEVEL.
+
+    `factor` is what a correction for several tests multiplied the p-value by.
+
+    >>> np.round(t_bounds(np.array([1.0, 2.0, 3.0])), 2)
+    array([ 2.  , -0.48,  4.48])
+    """
+    values = differences[np.isfinite(differences)]
+    if len(values) < 2:
+        return Bounds(float(values[0]) if len(values) else np.nan, np.nan, np.nan)
+    tail = LEVEL / factor / (2 if alternative == "two-sided" else 1)
+    with np.errstate(over="ignore"):
+        margin = float(stats.t.isf(tail, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values)))
+    mean = float(values.mean())
+    low = -np.inf if alternative == "less" else mean - margin
+    return Bounds(mean, low, np.inf if alternative == "greater" else mean + margin)
+
+
+def holm_factors(p: np.ndarray) -> np.ndarray:
+    """What Holm's (1979) step-down correction multiplies each p-value by, among those that are not NaN.
+
+    >>> holm_factors(np.array([0.04, np.nan, 0.01, 0.03])).round(2)
+    array([1.5, nan, 3. , 2. ])
+    """
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    steps, factors = np.arange(len(order), 0, -1), np.full(len(p), np.nan)
+    with np.errstate(invalid="ignore"):  # a p-value of 0 keeps its step
+        factors[order] = np.fmax(steps, np.maximum.accumulate(p[order] * steps) / p[order])
+    return factors
+
+
 def holm(p: np.ndarray) -> np.ndarray:
-    """Holm's (1979) step-down correction, over the p-values that are not NaN.
+    """The p-values after Holm's correction.
 
     >>> holm(np.array([0.04, np.nan, 0.01, 0.03])).round(2)
     array([0.06,  nan, 0.03, 0.06])
     """
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    corrected = np.full(len(p), np.nan)
-    corrected[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
-    return corrected
+    return np.minimum(1, p * holm_factors(p))

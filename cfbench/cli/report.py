@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from cfbench.results.result import Result
 
 ABOUT = "All stored results"
+DEFAULT_NAME = "results"
 
 
 def main(argv: list[str]) -> int:
+    """Report the stored results that pass the filters, log the report, and print where it is."""
     options = _options(argv)
     results_dir = Path(options.pop("results_dir", "results")).expanduser().absolute()
-    name = options.pop("name", "results")
+    name = options.pop("name", DEFAULT_NAME)
     if Path(name).name != name or name.startswith(".") or not 0 < len(name.encode()) <= 200:
         raise ConfigError(
             f"name: {name!r} cannot name a folder in reports. Give a short one, as in name=mine."
@@ -29,11 +31,13 @@ def main(argv: list[str]) -> int:
 
     from cfbench import tracking
     from cfbench.report.page import write_report
-    from cfbench.report.sections import sweep_sections
+    from cfbench.report.sections import sweep_sections, sweep_title
     from cfbench.sweeps.task import may_log
 
     which = f" with {' '.join(f'{key}={value}' for key, value in options.items())}" if options else ""
-    page = write_report(results_dir, name, name, f"{ABOUT}{which}.", sweep_sections(results))
+    sections = sweep_sections(results)
+    title = f"{name}: " * (name != DEFAULT_NAME) + sweep_title(sections)
+    page = write_report(results_dir, name, title, f"{ABOUT}{which}.", sections)
     if may_log():
         tracking.log_report(results_dir, name, page.parent)
     print(f"Report: {page}")

@@ -6,170 +6,240 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cfbench.analysis.ranking import Evaluation, Ranking
+from cfbench.analysis.ranking import ENOUGH_SEEDS, Evaluation, Ranking
 from cfbench.report.sections import Section
-from cfbench.report.tables import Cell, Table, interval_cell, p_cell
-from cfbench.report.wording import learner_name, listing, losses, metric_name, ranking_title, seeds
+from cfbench.report.tables import Row, Table, interval_cell, p_cell, value_cell
+from cfbench.report.wording import (
+    LOST,
+    directed_name,
+    learner_name,
+    listing,
+    losses,
+    marked_name,
+    metric_name,
+    numbers,
+    seeds,
+)
 
 FEW = 8  # learners that fit across a page, and all of whose pairs are worth listing
-MARKS = (
-    "↑ higher is better; ↓ lower is better; † leaves out seeds that diverged, did not finish or were not run."
+ARROWS = "↑ higher is better; ↓ lower is better."
+TOO_MANY = "more than a tenth of"
+PAIRED = (
+    "A difference is taken seed by seed, on the good seeds that both have. Its interval is corrected as p "
+    "is, by Holm's method, so it leaves out zero just where p is below 0.05."
 )
 
 
 def findings(sections: Sequence[Section]) -> list[tuple[str, str]]:
-    """For each place, a sentence on who leads by what."""
+    """For each place, a few sentences on who leads by what."""
     return [
-        (place, _finding(list(rankings)))
+        (place, _finding(section, list(rankings)))
         for section in sections
         for place, rankings in itertools.groupby(section.rankings, section.place)
     ]
 
 
-def leaders_table(sections: Sequence[Section]) -> Table:
-    rows = []
-    for section, ranking in _rankings(sections):
-        row: dict[str, str | Cell] = {"Where": section.place(ranking), "Metric": ranking_title(ranking)}
-        row |= {"Best mean": _marked(ranking.evaluations[0]), "Mean": interval_cell(*ranking.mean(0))}
-        if len(ranking.evaluations) > 1:
-            row |= {
-                "Next": _marked(ranking.evaluations[1]),
-                "Difference": interval_cell(*ranking.difference(0, 1)),
-            }
-            row["p"] = p_cell(ranking.p[0, 1])
-        rows.append(row)
-    caption = "The best mean by each metric, and its paired difference from the next, with 95% intervals."
-    return Table("Leaders", f"{caption} {MARKS}", rows, folded=len(rows) > 16)
+def _finding(section: Section, rankings: list[Ranking]) -> str:
+    sentences, tested = [], [ranking for ranking in rankings if ranking.ranks]
+    others = [ranking for ranking in tested if ranking.series != section.own_error]
+    if rankings[0].series == section.own_error and len(rankings[0].evaluations) > 1:
+        sentences.append(_best_at_learning(rankings[0]))
+    claims: dict[str, list[str]] = {}
+    for ranking in others:
+        claims.setdefault(_claim(ranking), []).append(metric_name(ranking.series.name))
+    if claims:
+        sentences.append(
+            "By " + "; by ".join(f"{listing(each)}, {claim}" for claim, each in claims.items()) + "."
+        )
+    if not tested:
+        sentences.append(_why_untested(rankings))
+    elif not set.intersection(*(set(ranking.leaders) for ranking in tested)):
+        sentences.append("The metrics disagree: no learner is first by all of them.")
+    if tested and (barred := len({each for ranking in rankings for each in ranking.barred})):
+        who = "One learner is" if barred == 1 else f"{barred} learners are"
+        sentences.append(f"{who} left out for losing {TOO_MANY} the seeds.")
+    return " ".join(sentences)
+
+
+def _best_at_learning(ranking: Ranking) -> str:
+    best = ranking.evaluations[0]
+    sentence = (
+        f"By {metric_name(ranking.series.name)}, which says how well this setting is learned, "
+        f"{_name(ranking, best)} has the best mean, {numbers(ranking.mean(0).mean)[0]}"
+    )
+    if best not in ranking.leaders:
+        return f"{sentence}."
+    if not (rivals := listing(_name(ranking, each) for each in ranking.leaders[1:])):
+        return f"{sentence}, and no other shares its rank."
+    if ranking.is_undecided(ranking.ranks[best]):
+        return f"{sentence}, but {_too_few(ranking)} to tell it from {rivals}."
+    return f"{sentence}, and ties with {rivals}."
+
+
+def _claim(ranking: Ranking) -> str:
+    who = listing(_name(ranking, each) for each in ranking.everyone if each in ranking.leaders)
+    if ranking.is_undecided(min(ranking.ranks.values())):
+        return f"{_too_few(ranking)} to tell {who if ranking.beats.any() else 'the learners'} apart"
+    if not ranking.beats.any():
+        return "no difference is significant"
+    return f"{who} {'is best' if len(ranking.leaders) == 1 else 'tie for best'}"
+
+
+def _too_few(ranking: Ranking) -> str:
+    count = ranking.seeds_in_common(ranking.leaders)
+    return "one seed is too few" if count == 1 else f"{count} seeds are too few"
+
+
+def _why_untested(rankings: list[Ranking]) -> str:
+    left = list(dict.fromkeys(each for ranking in rankings for each in ranking.evaluations))
+    if not left:
+        return f"Nothing can be ranked: every learner lost {TOO_MANY} its seeds, or has no result."
+    if len(left) > 1:
+        return "No two learners share two good seeds, so no difference can be tested."
+    if len(rankings[0].everyone) == 1:
+        return f"{marked_name(left[0])} is the only learner, so there is nothing to compare."
+    return f"Only {marked_name(left[0])} has enough good seeds, so there is nothing to compare."
 
 
 def ranks_table(sections: Sequence[Section]) -> Table:
-    rankings = {ranking: section for section, ranking in _rankings(sections)}
-    cells: dict[tuple[Ranking, str], str | Cell] = {
-        (ranking, evaluation.label): _rank(ranking, evaluation)
-        for ranking in rankings
-        for evaluation in ranking.everyone
-    }
-    labels = list(dict.fromkeys(label for _, label in cells))
-    rows: list[dict[str, str | Cell]]
-    if len(labels) <= FEW:
-        rows = [
-            {"Where": section.place(ranking), "Metric": ranking_title(ranking)}
-            | {learner_name(label): cells.get((ranking, label), "") for label in labels}
-            for ranking, section in rankings.items()
-        ]
-    else:
-        by_learner: dict[tuple[str, str], dict[str, str | Cell]] = {}
-        for (ranking, label), cell in cells.items():
-            section = rankings[ranking]
-            blank: dict[str, str | Cell] = {"Where": section.place(ranking), "Learner": learner_name(label)}
-            by_learner.setdefault((section.place(ranking), label), blank)[ranking_title(ranking)] = cell
-        rows = list(by_learner.values())
+    """Every learner's rank by every summary, with a column for each learner if they are few."""
+    cells = [
+        (section.place(ranking), directed_name(ranking.series), learner_name(each), _rank(ranking, each))
+        for section, ranking in _rankings(sections)
+        for each in ranking.everyone
+    ]
+    across = len({learner for _, _, learner, _ in cells}) <= FEW
+    head = "Metric" if across else "Learner"
+    rows: dict[tuple[str, str], Row] = {}
+    for place, metric, learner, cell in cells:
+        name, column = (metric, learner) if across else (learner, metric)
+        rows.setdefault((place, name), {"Where": place, head: name})[column] = cell
     caption = (
         "A rank is one more than the number of learners that are significantly better: paired t-tests at "
         "0.05, with Holm's correction within each ranking. It is never above that of a better mean. "
-        "= marks a shared rank."
+        f"= marks a tie, and ? a rank shared on fewer than {ENOUGH_SEEDS} seeds, which are too few to tell. "
+        f"A learner that lost {TOO_MANY} its seeds has no rank. {ARROWS}"
     )
-    return Table("Ranks", f"{caption} {MARKS}", rows, folded=len(rows) > 60)
+    kept = tuple({column for row in rows.values() for column in row} - {"Where"})
+    return Table("Ranks", caption, list(rows.values()), len(rows) > 60, ("Where", head), kept)
+
+
+def _rank(ranking: Ranking, evaluation: Evaluation) -> str:
+    lost = losses(evaluation.result, ranking.series.name)
+    if evaluation in ranking.barred:
+        return f"no rank: {lost}"
+    if evaluation not in ranking.evaluations:
+        return lost or "not measured"
+    text = "not tested"
+    if rank := ranking.ranks.get(evaluation):
+        text = f"{rank}{'?' if ranking.is_undecided(rank) else '=' * (len(ranking.at_rank(rank)) > 1)}"
+    return f"{text}{LOST} ({lost})" if lost else text
+
+
+def leaders_table(sections: Sequence[Section]) -> Table:
+    """The best mean by each summary, tested against the next."""
+    rows = []
+    for section, ranking in _rankings(sections):
+        if ranking.evaluations:
+            row: Row = {"Where": section.place(ranking), "Metric": directed_name(ranking.series)}
+            row |= {
+                "Best mean": _name(ranking, ranking.evaluations[0]),
+                "Mean": interval_cell(*ranking.mean(0)),
+            }
+            if len(ranking.evaluations) > 1:
+                row |= {"Next": _name(ranking, ranking.evaluations[1])} | _comparison(ranking, 0, 1)
+            rows.append(row)
+    caption = (
+        f"The best mean by each metric with its 95% interval, and its lead over the next. {PAIRED} {ARROWS}"
+    )
+    return Table(
+        "Leaders", caption, rows, len(rows) > 16, ("Where", "Metric", "Best mean"), ("Best mean", "Next")
+    )
+
+
+def pairs_table(section: Section) -> Table:
+    """The tests behind a section's ranks."""
+    rows = []
+    for ranking in section.rankings:
+        count = len(ranking.evaluations)
+        for first, second in itertools.combinations(range(count), 2):
+            if count <= FEW or first == 0:
+                row: Row = {"Group": ranking.group, "Metric": directed_name(ranking.series)}
+                for column, place in (("First", first), ("Second", second)):
+                    each = ranking.evaluations[place]
+                    row[column] = _name(ranking, each)
+                    row[f"{column}'s seeds"] = seeds(each.result, ranking.series.name)
+                rows.append(row | _comparison(ranking, first, second))
+    caption = (
+        f"First minus second. {PAIRED} Among more than {FEW} learners, only the best one's pairs are listed."
+    )
+    return Table(
+        "Paired differences", caption, rows, True, ("Group", "Metric", "First", "Second"), ("First", "Second")
+    )
+
+
+def _comparison(ranking: Ranking, first: int, second: int) -> Row:
+    shared = ranking.seeds_in_common([ranking.evaluations[first], ranking.evaluations[second]])
+    difference = interval_cell(*ranking.difference(first, second))
+    return {
+        "Difference": difference,
+        "p": p_cell(ranking.p[first, second]),
+        "Shared seeds": value_cell(shared),
+    }
 
 
 def reversals_table(sections: Sequence[Section]) -> Table:
     """Each group's rankings against those of the first group in its section."""
-    firsts: dict[tuple[str, str], Ranking] = {}
-    rows: list[dict[str, str | Cell]] = []
-    for section, ranking in _rankings(sections):
-        first = firsts.setdefault((section.name, ranking.summary), ranking)
-        if first is not ranking and (before := set(_wins(first))):
-            now = list(_wins(ranking))
-            flipped = [f"{winner} over {loser}" for winner, loser in now if (loser, winner) in before]
-            row: dict[str, str | Cell] = {"Where": section.place(ranking), "Metric": ranking_title(ranking)}
-            row |= {"Against": first.group, "Kept": f"{len(before.intersection(now))} of {len(before)}"}
-            rows.append(row | {"Reversed": ", ".join(flipped) or "none"})
-    caption = "How many of the first group's significant differences each group keeps, and which it reverses."
-    return Table("Reversals", caption, rows)
-
-
-def pairs_table(rankings: Sequence[Ranking]) -> Table:
+    firsts: dict[tuple[Section, str], Ranking] = {}
     rows = []
-    for ranking in rankings:
-        count = len(ranking.evaluations)
-        for first in range(count if count <= FEW else 1):
-            for second in range(first + 1, count):
-                row: dict[str, str | Cell] = {"Group": ranking.group, "Metric": ranking_title(ranking)}
-                for column, place in (("First", first), ("Second", second)):
-                    evaluation = ranking.evaluations[place]
-                    row |= {
-                        column: learner_name(evaluation.label),
-                        f"{column}'s seeds": seeds(evaluation.result),
-                    }
-                row["Difference"] = interval_cell(*ranking.difference(first, second))
-                rows.append(row | {"p": p_cell(ranking.p[first, second])})
-    caption = (
-        "First minus second on the good seeds that they share, with a 95% interval and Holm's corrected p. "
-        f"Among more than {FEW} learners, only the best one's pairs are listed."
-    )
-    return Table("Paired differences", caption, rows, folded=True)
+    for section, ranking in _rankings(sections):
+        first = firsts.setdefault((section, ranking.series.name), ranking)
+        if first is not ranking and (before := _wins(first)):
+            now = _wins(ranking)
+            flipped = [text for (winner, loser), text in now.items() if (loser, winner) in before]
+            row: Row = {"Where": section.place(ranking), "Metric": directed_name(ranking.series)}
+            row |= {"Against": first.group, "Kept": f"{len(before.keys() & now.keys())} of {len(before)}"}
+            row["Reversed"] = ", ".join(flipped) or "none"
+            rows.append(row | {"Not ranked": listing(_name(ranking, each) for each in ranking.barred)})
+    caption = "How many of the first group's significant differences each group keeps, and which it reverses."
+    return Table("Reversals", caption, rows, heads=("Where", "Metric"))
+
+
+def _wins(ranking: Ranking) -> dict[tuple[str, str], str]:
+    """Each significant difference in words, by the winner's and loser's labels."""
+    pairs = ([ranking.evaluations[place] for place in pair] for pair in np.argwhere(ranking.beats))
+    return {
+        (winner.label, loser.label): f"{_name(ranking, winner)} over {_name(ranking, loser)}"
+        for winner, loser in pairs
+    }
 
 
 def _rankings(sections: Sequence[Section]) -> list[tuple[Section, Ranking]]:
     return [(section, ranking) for section in sections for ranking in section.rankings]
 
 
-def _finding(rankings: list[Ranking]) -> str:
-    tested = [ranking for ranking in rankings if ranking.ranks]
-    if not tested:
-        if len(rankings[0].everyone) == 1:
-            return (
-                f"{_marked(rankings[0].evaluations[0])} is the only learner, so there is nothing to compare."
-            )
-        if all(len(ranking.evaluations) == 1 for ranking in rankings):
-            return (
-                f"Only {_marked(rankings[0].evaluations[0])} has good seeds, so there is nothing to compare."
-            )
-        return "No two learners share two good seeds, so no difference can be tested."
-    claims: dict[str, list[str]] = {}
-    for ranking in tested:
-        who = listing(_marked(evaluation) for evaluation in ranking.everyone if evaluation in ranking.leaders)
-        claim = f"{who} {'is best' if len(ranking.leaders) == 1 else 'tie for best'}"
-        claims.setdefault(claim if ranking.beats.any() else "no difference is significant", []).append(
-            metric_name(ranking.summary)
-        )
-    sentence = "; ".join(f"by {listing(metrics)}, {claim}" for claim, metrics in claims.items())
-    agreed = set.intersection(*(set(ranking.leaders) for ranking in tested))
-    return f"B{sentence[1:]}.{'' if agreed else ' The metrics disagree: no learner is first by all of them.'}"
-
-
-def _wins(ranking: Ranking) -> Iterator[tuple[str, str]]:
-    for winner, loser in np.argwhere(ranking.beats):
-        yield learner_name(ranking.evaluations[winner].label), learner_name(ranking.evaluations[loser].label)
-
-
-def _rank(ranking: Ranking, evaluation: Evaluation) -> str:
-    if evaluation not in ranking.ranks:
-        return (
-            "not tested" if evaluation in ranking.evaluations else losses(evaluation.result) or "not measured"
-        )
-    shared = list(ranking.ranks.values()).count(ranking.ranks[evaluation]) > 1
-    return f"{ranking.ranks[evaluation]}{'=' * shared}{'†' * bool(losses(evaluation.result))}"
-
-
-def _marked(evaluation: Evaluation) -> str:
-    return learner_name(evaluation.label) + "†" * bool(losses(evaluation.result))
+def _name(ranking: Ranking, evaluation: Evaluation) -> str:
+    return marked_name(evaluation, ranking.series.name)
 
 
 def cautions(section: Section) -> Iterator[str]:
-    rankings = section.rankings
+    """What the reader of a section should be warned of, a sentence for each kind of trouble."""
     found: dict[str, list[str]] = {}
-    for evaluation in section.evaluations:
-        name = learner_name(evaluation.label) + (f" in {evaluation.group}" if evaluation.group else "")
+    for each in section.evaluations:
+        name = learner_name(each) + (f" in {each.group}" if each.group else "")
+        rankings = [ranking for ranking in section.rankings if ranking.group == each.group]
         for caution, detail in [
-            *_of_selection(evaluation),
-            *_of_result(evaluation),
-            *_of_outliers(evaluation, rankings),
+            *_of_selection(each),
+            *_of_result(each, rankings),
+            *_of_outliers(each, rankings),
         ]:
             found.setdefault(caution, []).append(name + (f" ({detail})" if detail else ""))
-    if unranked := [name for name in section.rank or () if all(each.summary != name for each in rankings)]:
+    ranked = {ranking.series.name for ranking in section.rankings}
+    if unranked := [name for name in section.rank or () if name not in ranked]:
         found["there is no good seed or no direction by which to rank"] = unranked
-    if unlike := sorted({key for ranking in rankings for key in _unlike_settings(ranking.evaluations)}):
+    if unlike := sorted(
+        {key for ranking in section.rankings for key in _unlike_settings(ranking.evaluations)}
+    ):
         found["the ranked learners face different problems, since they differ in"] = unlike
     return (f"{section.title}: {caution} {listing(names)}." for caution, names in found.items())
 
@@ -188,16 +258,21 @@ def _of_selection(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
         yield edge, listing(selection.edges)
 
 
-def _of_result(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
+def _of_result(evaluation: Evaluation, rankings: Sequence[Ranking]) -> Iterator[tuple[str, str]]:
+    lost = losses(evaluation.result, *(ranking.series.name for ranking in rankings))
     if (result := evaluation.result) is None:
         if not (evaluation.selection and evaluation.selection.winner is None):
             yield "the job failed for", ""
     elif not result.outcome.ok.any():
-        yield "there is no good seed, and so no mean, for", losses(result)
-    elif losses(result):
-        yield "means leave out seeds, which may flatter", f"{losses(result)} of {result.num_seeds}"
+        yield "there is no good seed, and so no mean, for", lost
+    elif any(evaluation in ranking.barred for ranking in rankings):
+        yield "too many seeds were lost to rank", f"{lost} of {result.num_seeds}"
+    elif lost:
+        yield "means leave out seeds, which may flatter", f"{lost} of {result.num_seeds}"
     elif result.num_seeds == 1:
         yield "one seed gives no interval or test for", ""
+    elif result.num_seeds < ENOUGH_SEEDS and rankings:
+        yield f"{result.num_seeds} seeds show only large differences. Raise num_seeds for", ""
 
 
 def _of_outliers(evaluation: Evaluation, rankings: Sequence[Ranking]) -> Iterator[tuple[str, str]]:
@@ -207,7 +282,7 @@ def _of_outliers(evaluation: Evaluation, rankings: Sequence[Ranking]) -> Iterato
         if evaluation in ranking.evaluations:
             sizes = np.abs(ranking.values[ranking.evaluations.index(evaluation)])
             if np.nanmax(sizes) > max(np.nansum(sizes) / 2, 10 * np.nanmedian(sizes)):
-                swamped.append(metric_name(ranking.summary))
+                swamped.append(metric_name(ranking.series.name))
     if swamped:
         yield "one seed outweighs all the others, which blunts the tests, for", listing(swamped)
 

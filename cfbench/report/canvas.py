@@ -1,23 +1,30 @@
-"""What all figures share: their style, their grid of panels, and each learner's look."""
+"""What all figures share: their style, their grid of panels, each learner's look, and their files."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import seaborn as sns
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from cfbench.analysis.names import split_phase
-from cfbench.report.wording import metric_name
+from cfbench.report.wording import metric_name, notes
+from cfbench.run.outcome import Series
 
-PANEL = (3.0, 2.3)  # inches
+WIDTH, HEIGHT = 6.5, 8.5  # inches: the text of a page, so that a paper need not scale a figure
+DPI = 200
+FONT = "DejaVu Sans"
 MOST_COLUMNS, MOST_METRICS = 5, 9
 OPTIMIZERS = ("sgd", "momentum", "rmsprop", "adam")
 HUES = (0, 1, 2, 4, 3, 9, 5, 7, 6, 8)  # of seaborn's colour-blind palette, the least alike first
@@ -29,6 +36,8 @@ Look = dict[str, Any]  # a line's color, marker and linestyle
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure with its name and caption."""
+
     name: str
     caption: str
     figure: Figure
@@ -41,85 +50,110 @@ class Palette:
         self.order = list(dict.fromkeys([*OPTIMIZERS, *optimizers]))
 
     def looks(self, optimizers: Sequence[str]) -> list[Look]:
-        """Lines that share an optimizer get shades of its colour, and dashes. Markers always differ."""
-        looks = []
-        for place, optimizer in enumerate(optimizers):
-            colour = sns.color_palette("colorblind")[HUES[self.order.index(optimizer) % len(HUES)]]
-            number, count = optimizers[:place].count(optimizer), optimizers.count(optimizer)
-            if count > 1:
-                colour = sns.set_hls_values(colour, l=0.18 + 0.4 * number / (count - 1))
-            marker = MARKERS[place % len(MARKERS)]
-            looks.append({"color": colour, "marker": marker, "linestyle": DASHES[number % len(DASHES)]})
-        return looks
+        """A look for each line. Where lines share an optimizer, each takes a colour and dashes of its own."""
+        shared = len(set(optimizers)) < len(optimizers)
+        colours = sns.color_palette("colorblind")
+        return [
+            {
+                "color": colours[HUES[(place if shared else self.order.index(optimizer)) % len(HUES)]],
+                "marker": MARKERS[place % len(MARKERS)],
+                "linestyle": DASHES[place * shared % len(DASHES)],
+            }
+            for place, optimizer in enumerate(optimizers)
+        ]
 
 
 @contextmanager
 def style() -> Iterator[None]:
-    own = {"text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92", "lines.markersize": 3.5}
-    own |= {"font.family": "DejaVu Sans", "lines.linewidth": 1.3, "lines.markeredgewidth": 0}
+    """Figures are made and saved within this. Users' text is never read as mathematics."""
+    own = {"text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92", "lines.markersize": 3}
+    own |= {"font.family": FONT, "lines.linewidth": 1.1, "lines.markeredgewidth": 0, "axes.ymargin": 0.09}
+    own |= dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "legend.fontsize"], 8)
+    own |= dict.fromkeys(["xtick.labelsize", "ytick.labelsize"], 7)
+    own |= dict.fromkeys(["xtick.major.size", "ytick.major.size"], 0)
     with mpl.rc_context(sns.axes_style("whitegrid") | sns.plotting_context("paper") | own):
         yield
 
 
-def panels(count: int, columns: int, height: float = PANEL[1]) -> tuple[Figure, list[Axes]]:
+def panels(count: int, columns: int, height: float = 1.8) -> tuple[Figure, list[Axes]]:
+    """A figure that fits a page, with rows of up to `height` inches."""
     rows = math.ceil(count / columns)
-    figure = Figure((max(PANEL[0] * columns, 5), height * rows + 0.4), layout="constrained")
+    figure = Figure(
+        (WIDTH if columns > 1 else 0.7 * WIDTH, min(HEIGHT, height * rows + 0.3)), layout="constrained"
+    )
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def metric_panels(names: Sequence[str], xlabel: str) -> tuple[Figure, dict[str, Axes], str]:
-    """A row for each metric and a column for each phase; without phases, a panel for each metric.
+def series_panels(
+    shown: Sequence[Series], last: Sequence[Series], xlabel: str
+) -> tuple[Figure, dict[Series, Axes], str]:
+    """A row for each label and a column for each phase; without phases, a panel for each series.
 
-    Also returns a sentence on what did not fit.
+    Those in `last` come at the end, and always fit. Also returns a sentence on what did not.
     """
-    parts = {name: split_phase(name) for name in names}
-    phases = sorted({phase for phase, _ in parts.values()})
-    metrics = list(dict.fromkeys(metric for _, metric in parts.values()))
-    left_out = " Not every phase and metric fits." * (
-        len(phases) > MOST_COLUMNS or len(metrics) > MOST_METRICS
-    )
+    phases = list(dict.fromkeys(each.phase for each in sorted(shown, key=lambda each: each.phase_number)))
+    if all(phases) and len(phases) > 1:
+        figure, grid = _phase_panels(shown, last, phases, xlabel)
+    else:
+        kept = [*shown[:MOST_METRICS], *last]
+        figure, axes = panels(len(kept), 2 if len(kept) == 4 else min(len(kept), 3))
+        grid = dict(zip(kept, axes, strict=True))
+        for series, each in grid.items():
+            name = series.label if series.kind == "curve" else series.name
+            each.set(xlabel=xlabel, ylabel=axis_label(name))
+            each.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            if each is not axes[0]:
+                each.sharex(axes[0])
+    return figure, grid, " Not every phase and metric fits." * (not grid.keys() >= set(shown))
+
+
+def _phase_panels(
+    shown: Sequence[Series], last: Sequence[Series], phases: list[str], xlabel: str
+) -> tuple[Figure, dict[Series, Axes]]:
     phases = [phases[place] for place in np.unique(np.linspace(0, len(phases) - 1, MOST_COLUMNS, dtype=int))]
-    cells = [(phase, metric) for metric in metrics[:MOST_METRICS] for phase in phases]
-    figure, grid = panels(len(cells), len(phases) if len(phases) > 1 else min(len(cells), 3))
-    for place, ((phase, metric), axes) in enumerate(zip(cells, grid, strict=True)):
+    labels = list(dict.fromkeys(each.label for each in shown))[:MOST_METRICS] + [
+        each.label for each in last[:1]
+    ]
+    known = {(each.label, each.phase or phases[0]): each for each in [*shown, *last]}
+    figure, axes = panels(len(labels) * len(phases), len(phases), 1.25)
+    grid = {}
+    for place, each in enumerate(axes):
         row, column = divmod(place, len(phases))
-        axes.set_title(f"phase {phase}" if phase and not row else "")
-        axes.set_xlabel(xlabel if len(phases) == 1 or place >= len(cells) - len(phases) else "")
-        axes.set_ylabel("" if column else metric_name(metric))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        each.set(title=metric_name(phases[column]) * (not row), ylabel=axis_label(labels[row]) * (not column))
+        each.set_xlabel(xlabel * (row == len(labels) - 1))
+        each.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
         if column:
-            axes.sharey(grid[row * len(phases)])
+            each.sharey(axes[row * len(phases)])
+            each.tick_params(labelleft=False)
         if row:
-            axes.sharex(grid[column])
-    by_cell = dict(zip(cells, grid, strict=True))
-    return figure, {name: by_cell[part] for name, part in parts.items() if part in by_cell}, left_out
+            each.sharex(axes[column])
+        if series := known.get((labels[row], phases[column])):
+            grid[series] = each
+        elif last and row == len(labels) - 1:
+            axes[place - len(phases)].set_xlabel(xlabel)
+            each.set_visible(False)
+    return figure, grid
+
+
+def axis_label(name: str) -> str:
+    """A series' name, in lines that fit the side of a panel."""
+    return textwrap.fill(metric_name(name), 18)
 
 
 def band(axes: Axes, x: np.ndarray, mean: np.ndarray, sem: np.ndarray, look: Look, **options: Any) -> None:
+    """A line with its standard error shaded."""
     axes.plot(x, mean, **look, **options)
     axes.fill_between(x, mean - sem, mean + sem, color=look["color"], alpha=0.22, linewidth=0)
 
 
-def crosses(axes: Axes, x: Sequence[float], look: Look, lane: int) -> None:
-    """Mark failures along the top of a panel, each learner in a lane of its own."""
-    heights = np.full(len(x), 0.97 - 0.04 * (lane % 8))
-    place = axes.get_xaxis_transform()
-    axes.plot(x, heights, "x", color=look["color"], markeredgewidth=0.9, transform=place, scaley=False)
-
-
-def fit_scales(figure: Figure) -> None:
-    """Choose each y-axis's scale, and keep the data clear of any crosses."""
+def fit_scales(panels: Iterable[Axes]) -> None:
+    """Choose the scale of each y-axis from all the lines that share it."""
     done: list[Axes] = []
-    for axes in figure.axes:
+    for axes in panels:
         if axes not in done:
             done += (siblings := axes.get_shared_y_axes().get_siblings(axes))
-            lines = [line for each in siblings for line in each.lines]
-            data = [np.asarray(line.get_ydata(), float) for line in lines if line.get_marker() != "x"]
+            data = [np.asarray(line.get_ydata(), float) for each in siblings for line in each.lines]
             _compress(axes, np.concatenate([[], *data]))
-            if lanes := [y for line in lines if line.get_marker() == "x" for y in np.ravel(line.get_ydata())]:
-                scale = axes.yaxis.get_transform()
-                low, high = scale.transform(np.array(axes.get_ylim()))
-                axes.set_ylim(top=scale.inverted().transform([low + (high - low) / min(lanes)])[0])
 
 
 def _compress(axes: Axes, values: np.ndarray) -> None:
@@ -140,10 +174,39 @@ def _compress(axes: Axes, values: np.ndarray) -> None:
 
 
 def legend(figure: Figure, looks: Mapping[str, Look]) -> None:
+    """Name the lines above the panels, in as many columns as fit."""
+    names = [textwrap.fill(name, 80) for name in looks]
     handles = [Line2D([], [], **look) for look in looks.values()]
-    width = 0.7 + 0.075 * max(map(len, looks))  # of an item, in inches
+    width = 0.65 + 0.066 * min(80, max(map(len, looks)))  # of an item, in inches
     columns = max(1, int(figure.get_figwidth() / width))
-    figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(looks) / columns) - 1))
-    figure.legend(
-        handles, list(looks), loc="outside upper center", ncols=columns, frameon=False, handlelength=3
-    )
+    figure.set_figheight(figure.get_figheight() + 0.17 * (math.ceil(len(looks) / columns) - 1))
+    figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, handlelength=3)
+
+
+def save(figure: Figure, stem: Path) -> set[str]:
+    """Write a PNG and a PDF that explain their own marks. Returns the characters that no font has."""
+    written = [text.get_text() for text in figure.findobj(Text)]
+    if lines := notes(written):
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7)
+    families, missing = _fonts_for("".join(written))
+    for text in figure.findobj(Text):
+        text.set_fontfamily(families)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the caller says so once
+        figure.savefig(f"{stem}.png", dpi=DPI)
+        figure.set_layout_engine("none")  # laying out once is enough
+        figure.savefig(f"{stem}.pdf", dpi=300, metadata={"CreationDate": None})
+    return missing
+
+
+def _fonts_for(text: str) -> tuple[list[str], set[str]]:
+    """Our font, then such installed ones as have characters that it lacks; and the characters left over."""
+    upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal"]
+    families, missing = [], {character for character in text if not character.isspace()}
+    for font in sorted(upright, key=lambda font: (font.name != FONT, font.weight != 400, font.name)):
+        if missing and not font.name.startswith("Last Resort"):  # which has a box for everything
+            glyphs = font_manager.get_font(font.fname)
+            if found := {character for character in missing if glyphs.get_char_index(ord(character))}:
+                families.append(font.name)
+                missing -= found
+    return list(dict.fromkeys([FONT, *families])), missing

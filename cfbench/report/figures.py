@@ -2,116 +2,125 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from cfbench.analysis.names import split_phase
-from cfbench.analysis.ranking import Evaluation, Ranking, by_group, by_seed, summary_names
+from cfbench.analysis.ranking import Evaluation, Ranking, by_group, by_seed, summaries_of
 from cfbench.analysis.selection import STEP_SIZE, Selection, Trial
 from cfbench.report.canvas import (
+    WIDTH,
     Look,
     Palette,
     Plot,
+    axis_label,
     band,
-    crosses,
     fit_scales,
     legend,
-    metric_panels,
     panels,
+    series_panels,
 )
 from cfbench.report.sections import Exhibit, Section, matching
-from cfbench.report.wording import intervals, learner_name, listing, losses, metric_name, ranking_title
+from cfbench.report.tables import value_cell
+from cfbench.report.wording import LOST, directed_name, learner_name, listing, losses, measuring, metric_name
 from cfbench.results.averages import MeanCurve, mean_curves, mean_summaries
-from cfbench.run.outcome import DIVERGED, Outcome
+from cfbench.run.outcome import DIVERGED, STEPS, Outcome, Series
 
 MOST_ROWS = 24
 BASELINE: Look = {"color": "0.35", "linestyle": (0, (2, 2)), "linewidth": 1}
-MARKS = "Standard errors are shaded. × marks a value at which a seed diverged, was unfinished or is missing."
+SEEDS_LOST = Series("", "seeds lost", "", "summary", "step", "lower")  # stands for a panel of its own
+TRIALS = "Standard errors are shaded. A value at which any seed was lost or is missing has no point."
 RING = " A ring marks the selected value."
 
 
 def intervals_plots(section: Section, palette: Palette) -> list[Plot]:
-    """One for each protocol, since protocols put the same metric on different scales."""
+    """The ranked means: a figure for each protocol, since protocols put a metric on different scales."""
     protocols: dict[str, list[Ranking]] = {}
     for ranking in section.rankings:
-        protocols.setdefault(ranking.evaluations[0].choices["protocol"], []).append(ranking)
+        protocols.setdefault(ranking.everyone[0].choices["protocol"], []).append(ranking)
     return [
-        _intervals_plot(section, "Intervals" + f", {protocol} protocol" * (len(protocols) > 1), each, palette)
+        _intervals_plot("Intervals" + f", {protocol} protocol" * (len(protocols) > 1), section, each, palette)
         for protocol, each in protocols.items()
+        if any(ranking.evaluations for ranking in each)
     ]
 
 
-def _intervals_plot(section: Section, title: str, rankings: Sequence[Ranking], palette: Palette) -> Plot:
+def _intervals_plot(name: str, section: Section, rankings: Sequence[Ranking], palette: Palette) -> Plot:
     places = _places(section, rankings)
     rows = list(dict.fromkeys(row for row, _ in places.values()))
-    series = {name: evaluation.choices["optimizer"] for evaluation, (_, name) in places.items()}
-    looks = dict(zip(series, palette.looks(list(series.values())), strict=True))
-    titles = list(dict.fromkeys(ranking_title(ranking) for ranking in rankings))
-    columns = len(titles) if len(titles) <= 4 else 3
-    figure, grid = panels(len(titles), columns, 0.7 + len(rows) * (0.17 + 0.07 * len(series)))
-    figure.set_figwidth(figure.get_figwidth() + 0.06 * min(40, max(map(len, rows))))
+    kinds = {kind: evaluation.choices["optimizer"] for evaluation, (_, kind) in places.items()}
+    looks = dict(zip(kinds, palette.looks(list(kinds.values())), strict=True))
+    titles = list(dict.fromkeys(directed_name(ranking.series) for ranking in rankings))
+    labels = [textwrap.fill(row, 28) for row in rows]
+    lines = 1 + max(label.count("\n") for label in labels)
+    columns = 2 if len(titles) == 4 else min(len(titles), 3)
+    figure, grid = panels(len(titles), columns, 0.55 + len(rows) * (0.07 + 0.11 * max(len(kinds), lines)))
     for ranking in rankings:
-        axes = grid[titles.index(ranking_title(ranking))]
-        for place, evaluation in enumerate(ranking.evaluations):
-            if evaluation in places:
-                row, name = places[evaluation]
-                look = looks[name] if name else palette.looks([evaluation.choices["optimizer"]])[0]
-                y = rows.index(row) + 0.7 * ((list(series).index(name) + 0.5) / len(series) - 0.5)
-                mean, low, high = ranking.mean(place)
-                axes.plot([low, high], [y, y], color=look["color"])
-                fill = "none" if losses(evaluation.result) else "full"
-                axes.plot(mean, y, **look, markersize=4.5, markeredgewidth=0.8, fillstyle=fill)
-    for place, (metric, axes) in enumerate(zip(titles, grid, strict=True)):
-        labels = [textwrap.fill(row, 40) * (place % columns == 0) for row in rows]
-        axes.set(xlabel=metric, yticks=range(len(rows)), yticklabels=labels, ylim=(len(rows) - 0.5, -0.5))
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        for evaluation in (each for each in ranking.everyone if each in places):
+            row, kind = places[evaluation]
+            look = looks[kind] if kind else palette.looks([evaluation.choices["optimizer"]])[0]
+            y = rows.index(row) + 0.8 * ((list(kinds).index(kind) + 0.5) / len(kinds) - 0.5)
+            _draw_interval(grid[titles.index(directed_name(ranking.series))], ranking, evaluation, y, look)
+    for place, (title, axes) in enumerate(zip(titles, grid, strict=True)):
+        axes.set(xlabel=textwrap.fill(title, 22), ylim=(len(rows) - 0.5, -0.5))
+        axes.set_yticks(range(len(rows)), [label * (place % columns == 0) for label in labels])
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
         axes.grid(False, axis="y")
-        for row_number in range(1, len(rows), 2):
-            axes.axhspan(row_number - 0.5, row_number + 0.5, color="0.96", linewidth=0, zorder=0)
-    if any(series):
-        legend(figure, {name: look | {"linestyle": "-"} for name, look in looks.items()})
+        for number in range(1, len(rows), 2):
+            axes.axhspan(number - 0.5, number + 0.5, color="0.96", linewidth=0, zorder=0)
+    if any(kinds):
+        legend(figure, {kind: look | {"linestyle": "-"} for kind, look in looks.items()})
     caption = "Means with 95% bootstrap intervals. ↑ higher is better; ↓ lower is better."
-    caption += " A hollow mark leaves out seeds that were not good." * any(
-        losses(each.result) for each in places
-    )
-    caption += f" Only the best {MOST_ROWS} by the first metric are drawn." * (
-        len(rankings[0].evaluations) > MOST_ROWS
-    )
-    return Plot(title, caption, figure)
+    if len(places) < len(rankings[0].everyone):
+        caption += f" Only the first {MOST_ROWS} by the first metric are drawn."
+    return Plot(name, caption, figure)
+
+
+def _draw_interval(axes: Axes, ranking: Ranking, evaluation: Evaluation, y: float, look: Look) -> None:
+    """A learner's mean and interval, or the reason why it has none."""
+    lost = losses(evaluation.result, ranking.series.name)
+    if evaluation not in ranking.evaluations:
+        reason = f"no rank: {lost}" if evaluation in ranking.barred else lost or "not measured"
+        place = axes.get_yaxis_transform()
+        axes.text(0.03, y, reason, transform=place, va="center", size=7, color=look["color"], clip_on=True)
+        return
+    mean, low, high = ranking.mean(ranking.evaluations.index(evaluation))
+    axes.plot([low, high], [y, y], color=look["color"])
+    axes.plot(mean, y, **look, markersize=4, markeredgewidth=0.8, fillstyle="none" if lost else "full")
+    if lost:
+        axes.annotate(LOST, (np.fmax(mean, high), y), (3, 0), textcoords="offset points", va="center", size=7)
 
 
 def _places(section: Section, rankings: Sequence[Ranking]) -> dict[Evaluation, tuple[str, str]]:
-    """Each evaluation's row and series. Series are whichever of learners and groups set optimizers."""
+    """Each learner's row, and its kind of mark. Kinds are whichever of learners and groups set optimizers."""
     if len(section.groups) == 1:
-        shown = (
-            section.evaluations
-            if len(section.evaluations) <= MOST_ROWS
-            else rankings[0].evaluations[:MOST_ROWS]
-        )
-        return {evaluation: (learner_name(evaluation.label), "") for evaluation in shown}
+        shown = section.evaluations
+        if len(shown) > MOST_ROWS:
+            shown = list(dict.fromkeys([*rankings[0].evaluations, *shown]))[:MOST_ROWS]
+        return {each: (learner_name(each), "") for each in shown}
     by_learner = any(
-        len({evaluation.choices["optimizer"] for evaluation in each}) > 1 for each in section.groups.values()
+        len({each.choices["optimizer"] for each in group}) > 1 for group in section.groups.values()
     )
-    evaluations = [evaluation for ranking in rankings for evaluation in section.groups[ranking.group]]
-    names = {evaluation: (evaluation.group, learner_name(evaluation.label)) for evaluation in evaluations}
     return {
-        evaluation: (group, label) if by_learner else (label, group)
-        for evaluation, (group, label) in names.items()
+        each: (each.group, learner_name(each)) if by_learner else (learner_name(each), each.group)
+        for ranking in rankings
+        for each in ranking.everyone
     }
 
 
 def violins_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation], palette: Palette) -> Plot | None:
+    """How the values of a few summaries are spread over each learner's seeds."""
     results = [evaluation.result for evaluation in evaluations]
-    names = matching(exhibit.show, summary_names(results))
+    names = [series.name for series in matching(exhibit.show, summaries_of(results).values())]
     values = {metric_name(name): by_seed(results, name) for name in names}
     if not any(np.isfinite(each).any() for each in values.values()):
         return None
-    figure, [axes] = panels(1, 1, 3.2)
-    figure.set_figwidth(max(5, 1.7 * len(evaluations)))
+    figure, [axes] = panels(1, 1, 2.6)
+    figure.set_figwidth(min(WIDTH, 2 + 1.2 * len(evaluations)))
     for place, look in enumerate(
         palette.looks([evaluation.choices["optimizer"] for evaluation in evaluations])
     ):
@@ -121,42 +130,60 @@ def violins_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation], palette: P
             form = {"split": len(names) == 2, "inner": "quart", "cut": 0, "native_scale": True}
             hues = {"hue": "variable", "hue_order": list(values), "palette": shades, "legend": False}
             sns.violinplot(frame.assign(x=place), x="x", y="value", **form, **hues, ax=axes)
-    labels = [
-        "\n".join(filter(None, [learner_name(each.label), losses(each.result)])) for each in evaluations
-    ]
+    labels = [textwrap.fill(_counted_name(each, *names), 72 // len(evaluations)) for each in evaluations]
     axes.set(xticks=range(len(evaluations)), xticklabels=labels, xlabel="learner", ylabel=" | ".join(values))
     caption = f"{exhibit.caption} From left to right in each violin: {listing(values)}. Lines are quartiles."
     return Plot(exhibit.name, caption.strip(), figure)
 
 
 def curves_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation], palette: Palette) -> Plot | None:
-    outcomes = {evaluation: evaluation.result.outcome for evaluation in evaluations if evaluation.result}
+    """Mean curves, and beside them how many seeds had diverged by each point."""
+    outcomes = {each: each.result.outcome for each in evaluations if each.result}
     known = {
-        name for each in outcomes.values() for name, curve in each.curves.items() if len(curve.steps) > 1
+        name: outcome.series[name]
+        for outcome in outcomes.values()
+        for name, curve in outcome.curves.items()
+        if len(curve.steps) > 1
     }
-    names = [name for name in matching(exhibit.show, known) if not name.startswith("baseline_")]
-    if not names:
+    baselines = {name: replace(each, label=f"baseline_{each.label}").name for name, each in known.items()}
+    if not (
+        shown := [
+            each for each in matching(exhibit.show, known.values()) if each.name not in baselines.values()
+        ]
+    ):
         return None
-    phased = any(split_phase(name)[0] for name in names)
-    figure, grid, left_out = metric_panels(names, "step in the phase" if phased else "episode")
-    looks = palette.looks([evaluation.choices["optimizer"] for evaluation in evaluations])
-    means = {evaluation: half_curves(outcome) for evaluation, outcome in outcomes.items()}
-    for lane, (evaluation, look) in enumerate(zip(evaluations, looks, strict=True)):
-        if evaluation in outcomes:
-            _draw_curves(grid, outcomes[evaluation], means[evaluation], look, lane)
-    key = {_label(evaluation): look for evaluation, look in zip(evaluations, looks, strict=True)}
-    for name, axes in grid.items():
-        baseline = next(filter(None, (each.get(f"baseline_{name}") for each in means.values())), None)
-        if baseline and f"baseline_{name}" in known:
+    diverged = any(DIVERGED in outcome.status for outcome in outcomes.values())
+    counts = {each.phase: replace(each, label="seeds diverged") for each in shown if diverged}
+    phased = bool(shown[0].phase)
+    figure, grid, left_out = series_panels(
+        shown, [*counts.values()], shown[0].axis + " in the phase" * phased
+    )
+    looks = dict(
+        zip(evaluations, palette.looks([each.choices["optimizer"] for each in evaluations]), strict=True)
+    )
+    key = {_counted_name(each): look for each, look in looks.items()}
+    means = {each: half_curves(outcome) for each, outcome in outcomes.items()}
+    drawn = {series.name: axes for series, axes in grid.items() if series in shown}
+    for name, axes in drawn.items():
+        for place, (each, curves) in enumerate(means.items()):
+            if curve := curves.get(name):
+                stride = max(1, len(curve.steps) // 6)
+                marks = (place * stride // 4 % stride, stride)  # staggered, so that equal lines both show
+                band(axes, curve.steps, curve.mean, curve.sem, looks[each], markevery=marks)
+        if baseline := next(filter(None, (curves.get(baselines[name]) for curves in means.values())), None):
             axes.plot(baseline.steps, baseline.mean, **BASELINE)
             key["constant baseline"] = BASELINE
-    fit_scales(figure)
+    for series in grid.keys() & counts.values():
+        _draw_divergences(
+            grid[series], series, [(outcome, looks[each]) for each, outcome in outcomes.items()]
+        )
+    fit_scales(drawn.values())
     legend(figure, key)
 
     caption = f"{exhibit.caption} Lines are means over good seeds, with standard errors shaded."
     caption += " A line stops where fewer than half of them are still in the phase." * phased
-    caption += " × marks where a seed diverged." * any(DIVERGED in each.status for each in outcomes.values())
-    caption += intervals([(evaluation.label, evaluation.result) for evaluation in evaluations], grid)
+    caption += " Diverged seeds are counted from their last measurement, and are in no mean." * diverged
+    caption += measuring([(learner_name(each), each.result) for each in evaluations], drawn)
     return Plot(exhibit.name, (caption + left_out).strip(), figure)
 
 
@@ -168,128 +195,147 @@ def half_curves(outcome: Outcome) -> dict[str, MeanCurve]:
     }
 
 
-def _draw_curves(
-    grid: dict[str, Axes], outcome: Outcome, means: dict[str, MeanCurve], look: Look, lane: int
-) -> None:
-    for name, axes in grid.items():
-        if curve := means.get(name):
-            stride = max(1, len(curve.steps) // 6)
-            band(
-                axes,
-                curve.steps,
-                curve.mean,
-                curve.sem,
-                look,
-                markevery=(lane * stride // 4 % stride, stride),
-            )
-        if len(stops := _divergences(outcome, name)):
-            crosses(axes, stops, look, lane)
+def _draw_divergences(axes: Axes, panel: Series, learners: Sequence[tuple[Outcome, Look]]) -> None:
+    """A staircase for each learner that has any, which carries on the count of earlier phases."""
+    stops = [(_last_measured(outcome, panel.phase_number), look) for outcome, look in learners]
+    end = max(axes.get_xlim()[1] / 1.05, *(steps.max(initial=0) for steps, _ in stops))
+    for steps, look in stops:
+        if len(steps):
+            x = np.unique([0, *steps, end])
+            axes.step(x, np.searchsorted(steps, x, "right"), where="post", markevery=[-1], **look)
+    axes.update_datalim([(0, 0), (0, 1)])
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
 
 
-def _divergences(outcome: Outcome, name: str) -> list[int]:
-    """The last step that was measured, or 0, for each seed that diverged in this curve's phase."""
-    phase, curve = split_phase(name)[0], outcome.curves.get(name)
-    here = outcome.status == DIVERGED
-    if phase:
-        here &= ~np.isfinite(outcome.summaries.get(f"phase_{phase}_steps", np.nan))
-        here &= np.isfinite(outcome.summaries.get(f"phase_{phase - 1}_steps", 0))
-    if curve is None:
-        return [0] if here.any() else []
-    return sorted({int(curve.steps[~np.isnan(row)].max(initial=0)) for row in curve.values[here]})
+def _last_measured(outcome: Outcome, phase_number: int) -> np.ndarray:
+    """In order, for each seed that diverged by the end of a phase, its last measured step there, or 0."""
+    diverged, last = outcome.status == DIVERGED, np.zeros(len(outcome.seeds))
+    for name, series in outcome.series.items():
+        if series.phase_number != phase_number:
+            continue
+        if curve := outcome.curves.get(name):
+            last = np.maximum(last, np.where(np.isnan(curve.values), 0, curve.steps).max(1, initial=0))
+        elif series.metric == STEPS and series.phase:  # only a seed that finished the phase has its length
+            diverged &= np.isnan(outcome.summaries[name])
+    return np.sort(last[diverged])
 
 
-def _label(evaluation: Evaluation) -> str:
-    lost = losses(evaluation.result)
-    return learner_name(evaluation.label) + (f" ({lost})" if lost else "")
+def _counted_name(evaluation: Evaluation, *summaries: str) -> str:
+    lost = losses(evaluation.result, *summaries)
+    return learner_name(evaluation) + (f" ({lost})" if lost else "")
 
 
 def sensitivity_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation], palette: Palette) -> Plot | None:
-    lines, key = _lines(evaluations)
-    results = [
-        (evaluation.label, trial.result) for evaluation, selection in lines for trial in selection.trials
-    ]
-    if not (names := matching(exhibit.show, summary_names([result for _, result in results]))):
+    """Summaries against a tuned or swept value, and the share of seeds that each value loses."""
+    selections, key = _selections(evaluations)
+    results = [(learner_name(each), trial.result) for each, own in selections.items() for trial in own.trials]
+    if not (shown := matching(exhibit.show, summaries_of(result for _, result in results).values())):
         return None
-    figure, grid, left_out = metric_panels(names, _axis_name(key))
-    looks = palette.looks([evaluation.choices["optimizer"] for evaluation, _ in lines])
-    for lane, ((_, selection), look) in enumerate(zip(lines, looks, strict=True)):
-        _draw_trials(grid, selection, key, look, lane)
-    fit_scales(figure)
-    legend(
-        figure,
-        {learner_name(evaluation.label): look for (evaluation, _), look in zip(lines, looks, strict=True)},
+    figure, grid, left_out = series_panels(shown, [SEEDS_LOST] * _any_lost(selections), _axis_name(key))
+    lost = grid.pop(SEEDS_LOST, None)
+    looks = dict(
+        zip(selections, palette.looks([each.choices["optimizer"] for each in selections]), strict=True)
     )
-    caption = f"{exhibit.caption} {MARKS}"
-    if lines[0][1].by:
+    for each, selection in selections.items():
+        _draw_trials({series.name: axes for series, axes in grid.items()}, lost, selection, key, looks[each])
+    for axes in grid.values():
+        _show_as_typed(axes, list(selections.values()), key)
+    fit_scales(grid.values())
+    legend(figure, {learner_name(each): look for each, look in looks.items()})
+    caption = f"{exhibit.caption} {TRIALS}"
+    if any(selection.by for selection in selections.values()):
         caption += f"{RING} These are the selection's own runs, on its seeds and data."
-    caption += intervals(results, [name for name in grid if name.startswith("mean_")])
+    caption += measuring(results, [series.name for series in grid])
     return Plot(exhibit.name, (caption + left_out).strip(), figure)
 
 
 def selection_plot(evaluations: Sequence[Evaluation], palette: Palette) -> Plot | None:
-    lines, key = _lines(evaluations)
-    if not lines:
+    """For each group, what selection goes by against the tuned value, and how often each value wins."""
+    selections, key = _selections(evaluations)
+    if not selections:
         return None
-    selections = dict(lines)
-    groups = by_group(list(selections))
-    figure, grid = panels(2 * len(groups), 2 if len(groups) < 4 else 4)
-    known = {}
-    for (group, members), left, right in zip(groups.items(), grid[::2], grid[1::2], strict=True):
+    groups, columns = by_group(list(selections)), 2 + _any_lost(selections)
+    figure, grid = panels(columns * len(groups), columns)
+    optimizers = {learner_name(each): each.choices["optimizer"] for each in selections}
+    looks = dict(zip(optimizers, palette.looks(list(optimizers.values())), strict=True))
+    for row, (group, members) in enumerate(groups.items()):
+        means, wins, *lost = own = grid[row * columns : (row + 1) * columns]
         by = str(selections[members[0]].by)
-        looks = palette.looks([evaluation.choices["optimizer"] for evaluation in members])
-        for lane, (evaluation, look) in enumerate(zip(members, looks, strict=True)):
-            selection = selections[evaluation]
-            _draw_trials({by: left}, selection, key, look, lane)
-            x, places = np.unique([_x(trial, key) for trial in selection.trials], return_inverse=True)
-            right.plot(x, np.bincount(places, selection.wins), **look)
-            known[
-                ", ".join(filter(None, [learner_name(evaluation.label), group * _one_optimizer(members)]))
-            ] = look
-        left.set(xlabel=_axis_name(key), ylabel=metric_name(by), title=group)
-        right.set(xlabel=_axis_name(key), ylabel="wins under resampling", title=group, ylim=(-0.05, 1.05))
-        right.yaxis.set_major_formatter(PercentFormatter(1))
-        right.sharex(left)
-        left.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    fit_scales(figure)
-    legend(figure, known)
-    caption = (
-        f"What selection goes by, and how often each value wins when the seeds are resampled. {MARKS}{RING}"
-    )
+        for each in members:
+            selection, look = selections[each], looks[learner_name(each)]
+            _draw_trials({by: means}, lost[0] if lost else None, selection, key, look)
+            x, places = np.unique([trial.values[key] for trial in selection.trials], return_inverse=True)
+            wins.plot(x, np.bincount(places, selection.wins), **look)
+        _show_shares(wins)
+        for axes, name in zip(own, (by, "wins under resampling", SEEDS_LOST.name), strict=False):
+            axes.set(xlabel=_axis_name(key) * (row == len(groups) - 1), ylabel=axis_label(name), title=group)
+            _show_as_typed(axes, [selections[each] for each in members], key)
+        fit_scales([means])
+    legend(figure, looks)
+    caption = "What selection goes by, and how often each value wins when the seeds are resampled."
+    caption += f" {TRIALS}{RING}"
     if any(len(selection.trials[0].values) > 1 for selection in selections.values()):
-        caption += " Other tuned keys are at their selected values on the left, and summed over on the right."
+        caption += " Other tuned keys are at their selected values, but wins are summed over them."
     return Plot("Selection curves", caption, figure)
 
 
-def _lines(evaluations: Sequence[Evaluation]) -> tuple[list[tuple[Evaluation, Selection]], str]:
-    """The evaluations that tried the first numeric key that any did, and that key."""
-    tuned = [(evaluation, evaluation.selection) for evaluation in evaluations if evaluation.selection]
-    key = next((key for _, selection in tuned for key in selection.numeric_keys), "")
-    return [(evaluation, selection) for evaluation, selection in tuned if key in selection.numeric_keys], key
+def _selections(evaluations: Sequence[Evaluation]) -> tuple[dict[Evaluation, Selection], str]:
+    """The selections that tried the first numeric key that any did, and that key."""
+    tuned = {each: each.selection for each in evaluations if each.selection}
+    key = next((key for selection in tuned.values() for key in selection.numeric_keys), "")
+    return {each: selection for each, selection in tuned.items() if key in selection.numeric_keys}, key
 
 
-def _draw_trials(grid: dict[str, Axes], selection: Selection, key: str, look: Look, lane: int) -> None:
+def _any_lost(selections: dict[Evaluation, Selection]) -> bool:
+    return not all(trial.eligible for selection in selections.values() for trial in selection.trials)
+
+
+def _draw_trials(
+    grid: dict[str, Axes], lost: Axes | None, selection: Selection, key: str, look: Look
+) -> None:
     chosen = selection.trials[selection.winner or 0]
     trials = [trial for trial in selection.trials if trial.values | {key: 0} == chosen.values | {key: 0}]
     trials.sort(key=lambda trial: trial.values[key])
-    x = np.array([_x(trial, key) for trial in trials])
+    x = np.array([trial.values[key] for trial in trials])
     means = [mean_summaries(each.result.outcome) if each.result and each.eligible else {} for each in trials]
     for name, axes in grid.items():
         mean, sem = np.array([each.get(name, (np.nan, np.nan)) for each in means]).T
         band(axes, x, mean, sem, look)
-        crosses(axes, [_x(trial, key) for trial in trials if not trial.eligible], look, lane)
         if selection.winner is not None:
-            ring = {"markersize": 9, "markeredgewidth": 1, "fillstyle": "none", "color": look["color"]}
-            axes.plot(_x(chosen, key), mean[x == _x(chosen, key)][0], "o", **ring)
+            ring = {"markersize": 8, "markeredgewidth": 1, "fillstyle": "none", "color": look["color"]}
+            axes.plot(chosen.values[key], mean[x == chosen.values[key]][0], "o", **ring)
+    if lost:
+        lost.plot(x, [_share_lost(trial) for trial in trials], **look)
+        _show_shares(lost)
 
 
-def _one_optimizer(evaluations: Sequence[Evaluation]) -> bool:
-    """Whether a group's colour is the group's own, so that the legend has to name it."""
-    return len(evaluations) > 1 and len({evaluation.choices["optimizer"] for evaluation in evaluations}) == 1
+def _share_lost(trial: Trial) -> float:
+    return 1 - trial.result.outcome.ok.sum() / trial.result.num_seeds if trial.result else 1
 
 
-def _x(trial: Trial, key: str) -> float:
-    return float(np.log2(trial.values[key]) if key == STEP_SIZE else trial.values[key])
+def _show_shares(axes: Axes) -> None:
+    axes.set(ylim=(-0.07, 1.07), yticks=[0, 0.5, 1])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _show_as_typed(axes: Axes, selections: Sequence[Selection], key: str) -> None:
+    """Put ticks at values that were tried, written as the tables write them, as many as have room."""
+    tried = np.unique([trial.values[key] for selection in selections for trial in selection.trials])
+    logarithmic = tried[0] > 0 and (key == STEP_SIZE or tried[-1] >= 20 * tried[0])
+    axes.set_xscale("log" if logarithmic else "linear")
+    places = np.log(tried) if logarithmic else tried
+    labels = [str(value_cell(value)) for value in tried.tolist()]
+    inches = 0.8 * axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
+    room = np.ptp(places) * 0.07 * (1 + max(map(len, labels))) / inches
+    ticks = [0]
+    for number, place in enumerate(places):
+        if place - places[ticks[-1]] > room:
+            ticks.append(number)
+    axes.set_xticks(tried[ticks], [labels[number] for number in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+    ends = np.array([places[0], places[-1]]) + 0.08 * (np.ptp(places) or 1) * np.array([-1, 1])
+    axes.set_xlim(*(np.exp(ends) if logarithmic else ends))
 
 
 def _axis_name(key: str) -> str:
-    return "log₂ step size α" if key == STEP_SIZE else key
+    return "step size α" if key == STEP_SIZE else key

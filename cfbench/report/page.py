@@ -1,6 +1,7 @@
 """Writing a report's folder: one page that holds everything, and a file for each table and figure."""
 
 import base64
+import logging
 import re
 import shutil
 import tempfile
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 from filelock import FileLock
 
-from cfbench.analysis.ranking import by_group
+from cfbench.analysis.ranking import Evaluation, by_group
+from cfbench.analysis.selection import STEP_SIZE
 from cfbench.report import answer
-from cfbench.report.canvas import Palette, Plot, style
+from cfbench.report.canvas import Palette, Plot, save, style
 from cfbench.report.figures import (
     curves_plot,
     intervals_plots,
@@ -24,9 +27,12 @@ from cfbench.report.figures import (
 )
 from cfbench.report.means import jobs_table, means_table, tuning_tables
 from cfbench.report.sections import Appendix, Exhibit, Section, usual_exhibits
-from cfbench.report.tables import Table, write_csv, write_latex
+from cfbench.report.tables import LONGEST_WORD, Table, write_csv, write_latex
+from cfbench.report.wording import definitions, notes
 
-DPI = 150
+log = logging.getLogger(__name__)
+
+UNLINKED = ".mlflow.html"  # the page for MLflow's artifact view, where no link works
 MOST_LINES = 12
 FIGURES = {
     "curves": curves_plot,
@@ -45,7 +51,7 @@ def write_report(
     sections: Sequence[Section],
     appendices: Sequence[Appendix] = (),
 ) -> Path:
-    """Returns the page. An earlier report of that name stays until this one is whole."""
+    """Write `reports/NAME` and return its page. An earlier one stays until this one is whole."""
     folder = results_dir / "reports" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
@@ -53,7 +59,9 @@ def write_report(
         draft.mkdir()
         with style():
             content = _content(Files(draft), sections, appendices)
-        (draft / "index.html").write_text(_page(title=title, about=about, **content), encoding="utf-8")
+        for file, linked in (("index.html", True), (UNLINKED, False)):
+            page = _page(title=title, about=about, linked=linked, **content)
+            (draft / file).write_text(page, encoding="utf-8")
         with FileLock(folder.parent / ".lock"):
             if folder.exists():
                 shutil.rmtree(folder)
@@ -67,8 +75,10 @@ class Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.stems: set[str] = set()
+        self.undrawn: set[str] = set()  # characters that no font has
 
     def save(self, found: Iterable[Item | None], prefix: str = "") -> list[dict[str, Any]]:
+        """Write each item's files, and return the blocks that the page's template shows."""
         blocks: list[dict[str, Any]] = []
         for item in found:
             if isinstance(item, Plot):
@@ -83,11 +93,8 @@ class Files:
         return blocks
 
     def _plot(self, plot: Plot, stem: str) -> dict[str, Any]:
-        picture = self.folder / f"{stem}.png"
-        plot.figure.savefig(picture, dpi=DPI)
-        plot.figure.set_layout_engine("none")  # laying out once is enough
-        plot.figure.savefig(self.folder / f"{stem}.pdf", dpi=2 * DPI, metadata={"CreationDate": None})
-        png = base64.b64encode(picture.read_bytes()).decode()
+        self.undrawn |= save(plot.figure, self.folder / stem)
+        png = base64.b64encode((self.folder / f"{stem}.png").read_bytes()).decode()
         inches = plot.figure.get_figwidth()
         return {"name": plot.name, "caption": plot.caption, "png": png, "inches": inches, "stem": stem}
 
@@ -108,21 +115,37 @@ def _content(files: Files, sections: Sequence[Section], appendices: Sequence[App
             (files.folder / name).write_text(text, encoding="utf-8", newline="")
             files.stems.add(Path(name).stem)
     tables = [answer.ranks_table(sections), answer.leaders_table(sections), answer.reversals_table(sections)]
-    return {
-        "findings": answer.findings(sections)
-        + [(section.title, sentence) for section in sections for sentence in section.findings],
-        "question": "Who forgets least" if any(each.rankings for each in sections) else "What was found",
-        "cautions": [caution for section in sections for caution in answer.cautions(section)],
+    findings = answer.findings(sections)
+    findings += [(section.title, sentence) for section in sections for sentence in section.findings]
+    cautions = [caution for section in sections for caution in answer.cautions(section)]
+    of_forgetting = any(each.rankings for each in sections) and not any(each.own_error for each in sections)
+    results = [result for section in sections for each in section.evaluations for result in each.results]
+    content = {
+        "question": "Who forgets least" if of_forgetting else "What was found",
+        "findings": findings,
+        "cautions": cautions,
+        "notes": notes([*(sentence for _, sentence in findings), *cautions]),
         "answer": files.save(tables),
+        "definitions": definitions(results),
         "appendices": [(each, files.save(each.tables)) for each in appendices],
         "sections": [(each, files.save(_items(each, palette), each.name)) for each in sections],
     }
+    if files.undrawn:
+        log.warning(
+            "No installed font has %s, so the report's figures show boxes for them. Change the label, "
+            "or install such a font (Noto has most scripts) and delete the font list in %s.",
+            " ".join(sorted(files.undrawn)),
+            matplotlib.get_cachedir(),
+        )
+    return content
 
 
 def _page(**content: Any) -> str:
     loader = jinja2.PackageLoader("cfbench.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return environment.get_template("page.html").render(version=metadata.version("cfbench"), **content)
+    return environment.get_template("page.html").render(
+        version=metadata.version("cfbench"), longest_word=LONGEST_WORD, **content
+    )
 
 
 def _items(section: Section, palette: Palette) -> Iterator[Item | None]:
@@ -131,20 +154,40 @@ def _items(section: Section, palette: Palette) -> Iterator[Item | None]:
         yield from _exhibit(exhibit, section, palette) if isinstance(exhibit, Exhibit) else [exhibit]
     yield selection_plot(section.evaluations, palette)
     yield from tuning_tables(section)
-    yield answer.pairs_table(section.rankings)
+    yield answer.pairs_table(section)
     yield jobs_table(section.evaluations)
 
 
 def _exhibit(exhibit: Exhibit, section: Section, palette: Palette) -> Iterator[Item]:
     pool = section.swept if exhibit.kind == "sensitivity" and section.swept else section.evaluations
     evaluations = exhibit.among(pool)
-    absent = "is left out: no result of this run has what it shows."
     if exhibit.kind == "table" or not evaluations:
-        yield means_table(exhibit, evaluations) or f"{exhibit.name} {absent}"
+        yield means_table(exhibit, evaluations) or _why_absent(exhibit, evaluations)
         return
     for group, members in by_group(evaluations).items():
         own = exhibit.in_group(group)
         if len(members) > MOST_LINES:
-            yield f"{own.name} is left out: it would have {len(members)} lines. Report fewer learners."
+            fix = (
+                f"Filter the report by {section.varied[0]}=VALUES"
+                if section.varied
+                else "Give the exhibit `learners`"
+            )
+            yield f"{own.name} is left out: it has room for {MOST_LINES} lines, not {len(members)}. {fix}."
         else:
-            yield FIGURES[exhibit.kind](own, members, palette) or f"{own.name} {absent}"
+            yield FIGURES[exhibit.kind](own, members, palette) or _why_absent(own, members)
+
+
+def _why_absent(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> str:
+    """A sentence that names the key which would bring an exhibit back."""
+    results = [result for each in evaluations for result in each.results]
+    if not evaluations:
+        reason = "the overrides left none of its `learners`"
+    elif exhibit.kind == "sensitivity" and not any(each.selection for each in evaluations):
+        reason = f"nothing was tuned. Give {STEP_SIZE} several values"
+    elif not any(result.outcome.ok.any() for result in results):
+        reason = f"no seed got far enough. Try a smaller {STEP_SIZE}"
+    elif exhibit.kind == "curves" and any(result.config["metrics"] for result in results):
+        reason = "it needs a metric that was measured at least twice. Set measure.every to a small number"
+    else:
+        reason = "nothing that it shows was measured. Add to metrics"
+    return f"{exhibit.name} is left out: {reason}."

@@ -9,21 +9,41 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
 import pydantic.dataclasses
 from pydantic import ConfigDict
 
-from cfbench.analysis.names import split_phase
-from cfbench.analysis.ranking import Evaluation, Ranking, by_group, rank, ranked_summaries, summary_names
+from cfbench.analysis.ranking import (
+    Evaluation,
+    Ranking,
+    by_group,
+    by_seed,
+    rank,
+    ranked_by_default,
+    summaries_of,
+)
 from cfbench.analysis.selection import STEP_SIZE, Selection, Trial
 from cfbench.report.canvas import Plot
 from cfbench.report.tables import Table, value_cell
+from cfbench.report.wording import listing
 from cfbench.results.frames import NEVER_SHOWN
 from cfbench.results.result import Result
+from cfbench.run.outcome import Series
 from cfbench.schema import CHECKED
 
 LABELLED = CHECKED | ConfigDict(coerce_numbers_to_str=True)  # YAML reads the label 0.9 as a number
-GROUPS = ("optimizer", "method")
+NAMING = ("optimizer", "method")  # groups whose option is a word of a label by itself
+# For a key's first part, the group whose option says enough: sgd and adam differ in every argument.
+OPTIONS = {group: group for group in (*NAMING, "objective", "schedule")} | {"methods": "method"}
 MEASURING = ("metrics.", "measure.", "engine", "device")  # they tell jobs apart only where nothing else does
+# How well a setting is learned: the first of these that a sweep measures, and that its learners differ in.
+OWN_ERRORS: dict[str, Literal["higher", "lower"]] = {
+    "final_return": "higher",
+    "final_rmsve": "lower",
+    "average_accuracy": "higher",
+    "total_steps": "lower",
+    "mean_running_accuracy": "higher",
+}
 
 ExhibitKind = Literal["table", "curves", "sensitivity", "violins"]
 
@@ -58,9 +78,10 @@ class Section:
     rank: tuple[str, ...] | None = None  # summaries; by default, those of metrics with a direction
     exhibits: tuple[Exhibit | Table | Plot, ...] = ()  # asked for, or already made
     findings: tuple[str, ...] = ()  # sentences for the page's opening, beside those on ranks
-    swept: list[Evaluation] = field(
-        default_factory=list
-    )  # a plain sweep's learners again, as lines over a key
+    # Only for a plain sweep:
+    varied: tuple[str, ...] = ()  # the keys in which its jobs differ
+    swept: list[Evaluation] = field(default_factory=list)  # its learners again, as lines over one key
+    own_error: Series | None = None  # how well the setting is learned, which is ranked first
 
     @property
     def groups(self) -> dict[str, list[Evaluation]]:
@@ -70,11 +91,20 @@ class Section:
     @cached_property
     def rankings(self) -> list[Ranking]:
         """One for each group and each summary that it can be ranked by."""
-        found = []
-        for evaluations in self.groups.values():
-            names = ranked_summaries(evaluations) if self.rank is None else self.rank
-            found += [ranking for name in names if (ranking := rank(evaluations, name))]
-        return found
+        return [
+            rank(evaluations, series)
+            for evaluations in self.groups.values()
+            for series in self.ranked_by(evaluations)
+            if series.better
+        ]
+
+    def ranked_by(self, evaluations: Sequence[Evaluation]) -> list[Series]:
+        """Of the summaries that these learners have, those that the section asks for."""
+        known = summaries_of(each.result for each in evaluations)
+        if self.rank is not None:
+            return [known[name] for name in self.rank if name in known]
+        first = [self.own_error] if self.own_error else []
+        return list({each.name: each for each in [*first, *ranked_by_default(known.values())]}.values())
 
     def place(self, ranking: Ranking) -> str:
         """Where one of its rankings stands: the title, and any group."""
@@ -93,33 +123,40 @@ class Appendix:
 
 
 def usual_exhibits(section: Section) -> Iterator[Exhibit]:
-    names = summary_names([evaluation.result for evaluation in section.evaluations])
-    main = [*(ranked_summaries(section.evaluations) if section.rank is None else section.rank)]
-    main += ["total_steps"] * ("phase_1_steps" in names)
-    yield Exhibit("table", "Means", show=tuple(main))
+    """What a section shows if it asks for nothing: the ranked summaries, and every curve."""
+    phased = any(each.phase for each in summaries_of(each.result for each in section.evaluations).values())
+    main = (*(series.name for series in section.ranked_by(section.evaluations)), *["total_steps"] * phased)
+    yield Exhibit("table", "Means", show=main)
     yield Exhibit("curves", "Curves")
     if section.swept:
-        yield Exhibit("sensitivity", "Sensitivity", show=tuple(main))
+        yield Exhibit("sensitivity", "Sensitivity", show=main)
 
 
-def matching(patterns: Sequence[str], names: Iterable[str]) -> list[str]:
-    """The names that fit a pattern, with or without their phase: by pattern, and then as numbers sort.
+def matching(patterns: Sequence[str], known: Iterable[Series]) -> list[Series]:
+    """The series whose name fits a pattern, with or without its phase: by pattern, and then in order.
 
-    >>> matching(["steps", "*_rmsve"], ["mean_rmsve", "phase_10_steps", "phase_2_steps", "retention"])
-    ['phase_2_steps', 'phase_10_steps', 'mean_rmsve']
+    >>> from cfbench.run.outcome import step_count
+    >>> known = [step_count(f"phase_{number}", number, "step") for number in (10, 2)]
+    >>> [series.name for series in matching(["steps"], known)]
+    ['phase_2_steps', 'phase_10_steps']
     """
-    ordered = sorted(names, key=lambda name: (not name.startswith("mean_"), re.sub(r"\d+", _padded, name)))
+    ordered = sorted(known, key=_natural_order)
     fits = (
-        name
+        series
         for pattern in patterns or ["*"]
-        for name in ordered
-        if fnmatchcase(name, pattern) or fnmatchcase(split_phase(name)[1], pattern)
+        for series in ordered
+        if fnmatchcase(series.name, pattern) or (series.phase and fnmatchcase(series.label, pattern))
     )
     return list(dict.fromkeys(fits))
 
 
-def _padded(digits: re.Match[str]) -> str:
-    return digits[0].zfill(9)
+def _natural_order(series: Series) -> tuple[bool, int, str]:
+    """Means before final values, early phases before late ones, and task 2 before task 10."""
+    return (
+        series.kind != "mean",
+        series.phase_number,
+        re.sub(r"\d+", lambda digits: digits[0].zfill(9), series.name),
+    )
 
 
 def sweep_sections(results: Sequence[Result]) -> list[Section]:
@@ -140,6 +177,13 @@ def sweep_sections(results: Sequence[Result]) -> list[Section]:
     return sections
 
 
+def sweep_title(sections: Sequence[Section]) -> str:
+    """What was swept, and on which settings."""
+    keys = dict.fromkeys(key for section in sections for key in section.varied)
+    settings = dict.fromkeys(section.evaluations[0].choices["setting"] for section in sections)
+    return f"{f'A sweep of {listing(keys, 4)}' if keys else 'Results'} on {listing(settings, 4)}"
+
+
 def _section(title: str, results: list[Result]) -> Section:
     facts = _distinguishing(results)
     order = sorted(range(len(results)), key=lambda place: [_order(value) for value in facts[place].values()])
@@ -157,25 +201,39 @@ def _section(title: str, results: list[Result]) -> Section:
             label = _label({key: value for key, value in own.items() if key != swept})
             trials.setdefault(label, []).append(Trial({swept: own[swept]}, result))
             lines[label] = Evaluation(label, result.choices, None, selection=Selection(None, trials[label]))
-    return Section(title, title, evaluations, swept=list(lines.values()))
+    keys = dict.fromkeys(key for own in facts for key in own if key not in ("run", "key"))
+    varied = tuple(key for key in keys if len({json.dumps(own.get(key)) for own in facts}) > 1)
+    return Section(
+        title, title, evaluations, varied=varied, swept=[*lines.values()], own_error=_own_error(results)
+    )
+
+
+def _own_error(results: list[Result]) -> Series | None:
+    known = summaries_of(results)
+    for name, better in OWN_ERRORS.items():
+        values = by_seed(results, name)
+        if (np.fmax.reduce(values) > np.fmin.reduce(values)).any():
+            return replace(known[name], better=better)
+    return None
 
 
 def _distinguishing(results: list[Result]) -> list[dict[str, Any]]:
     """For each job, its optimizer and what else tells it from the others."""
     params = [result.params for result in results]
     facts: list[dict[str, Any]] = [{"optimizer": own["optimizer"]} for own in params]
-    keys = [key for key in dict.fromkeys(key for own in params for key in own) if key not in NEVER_SHOWN]
+    unsaid = {*NEVER_SHOWN, "told_of_task_ends"}  # which follows from the methods, and has a mark of its own
+    keys = [key for key in dict.fromkeys(key for own in params for key in own) if key not in unsaid]
     for key in sorted(keys, key=lambda key: (key.startswith(MEASURING), "." in key)):
-        group = key.partition(".")[0]
-        # sgd and adam differ in every argument, but their names are enough
-        peers = [own.get(group) if group in GROUPS and "." in key else "" for own in params]
+        group = OPTIONS.get(key.partition(".")[0], "") if "." in key else ""
+        peers = [own.get(group) for own in params]
         if key.startswith(MEASURING):
             peers = [_label(own) for own in facts]
         values: dict[Any, set[str]] = {}
         for peer, own in zip(peers, params, strict=True):
-            values.setdefault(peer, set()).add(json.dumps(own.get(key)))
+            if key in own or "." in key:  # an older result lacks the groups that were added since
+                values.setdefault(peer, set()).add(json.dumps(own.get(key)))
         for peer, own, known in zip(peers, params, facts, strict=True):
-            if len(values[peer]) > 1 and key in own:
+            if key in own and len(values[peer]) > 1:
                 known[key] = own[key]
     alike = Counter(map(_label, facts))  # such as a user's optimizer before and after an edit
     for result, known in zip(results, facts, strict=True):
@@ -191,9 +249,8 @@ def _label(facts: dict[str, Any]) -> str:
     """
     words = []
     for key, value in facts.items():
-        cell = value_cell(value)
-        text = cell if isinstance(cell, str) else "**".join(filter(None, [cell.text, cell.exponent]))
-        words.append(text if key in GROUPS else f"{key.partition('.')[2] or key}={text or 'null'}")
+        text = str(value_cell(value))
+        words.append(text if key in NAMING else f"{key.partition('.')[2] or key}={text or 'null'}")
     return " ".join(words)
 
 

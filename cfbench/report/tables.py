@@ -1,19 +1,32 @@
-"""A table, and its CSV and LaTeX files. Text stays text in both."""
+"""A table: how it is cut to fit the page, and its CSV and LaTeX files, in which text stays text."""
 
 import csv
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cfbench.report.wording import numbers, p_value
+import numpy as np
 
+from cfbench.report.wording import notes, numbers, p_value
+
+PAGE_WIDTH = 88  # in digits, of a window of 800 pixels
+LONGEST_WORD = 24  # in letters; the page breaks longer ones
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # or a row's first would join the \\ before it
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"\dag{}", "\n": " "}
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+        "‡": r"\ddag{}",
+        "∞": r"$\infty$",
+        "\n": " ",
+    }
     | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "α": r"$\alpha$", "β": r"$\beta$"}
 )
 
@@ -26,13 +39,28 @@ class Cell:
     values: dict[str, float] = field(default_factory=dict)
     exponent: str = ""
 
+    @property
+    def lines(self) -> list[str]:
+        """The page may put an interval under its mean, but breaks numbers nowhere else."""
+        return self.text.replace(" [", "\n[").splitlines()
+
+    def __str__(self) -> str:
+        return f"{self.text}**{self.exponent}" if self.exponent else self.text
+
+
+Row = dict[str, str | Cell]
+
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells by column. A column that a row lacks is blank there."""
+
     name: str
     caption: str
-    rows: list[dict[str, str | Cell]]  # by column; a column that a row lacks is blank there
+    rows: list[Row]
     folded: bool = False  # too long to be shown until asked for
+    heads: tuple[str, ...] = ("Group", "Learner")  # the columns that say what a row is of
+    kept: tuple[str, ...] = ("Learner",)  # those that the page shows even if they have one value
 
     @property
     def columns(self) -> list[str]:
@@ -42,24 +70,68 @@ class Table:
             column for column in dict.fromkeys(key for row in self.rows for key in row) if column in filled
         ]
 
+    @property
+    def notes(self) -> list[str]:
+        """What the marks in it mean."""
+        return notes([*self.columns, *(str(cell) for row in self.rows for cell in row.values())])
+
+    @cached_property
+    def common(self) -> dict[str, str]:
+        """The columns that have one value, which the page states once instead."""
+        values = {column: {str(row.get(column, "")) for row in self.rows} for column in self.columns}
+        same = {
+            column: each.pop()
+            for column, each in values.items()
+            if len(each) == 1 and column not in self.kept
+        }
+        return same if len(self.rows) > 1 and len(same) < len(values) else {}
+
+    @property
+    def parts(self) -> list[list[str]]:
+        """The other columns, in as few parts as fit the page. Each part begins with the heads."""
+        widths = {column: self._width(column) for column in self.columns if column not in self.common}
+        heads = [column for column in widths if column in self.heads]
+        others = np.array([column for column in widths if column not in self.heads], object)
+        for count in range(1, max(1, len(others)) + 1):
+            parts = [[*heads, *part] for part in np.array_split(others, count)]
+            if all(sum(widths[column] for column in part) <= PAGE_WIDTH for part in parts):
+                break
+        return parts
+
     def is_numeric(self, column: str) -> bool:
+        """Whether it is aligned to the right."""
         return any(isinstance(row.get(column), Cell) for row in self.rows)
+
+    def _width(self, column: str) -> int:
+        """The least that it needs, with its padding, if text wraps but not into slivers."""
+        widths = [min(len(word), LONGEST_WORD) for word in column.split()]
+        for cell in (row.get(column, "") for row in self.rows):
+            if isinstance(cell, Cell):
+                widths += [len(line + cell.exponent) for line in cell.lines]
+            else:
+                widths += [len(cell) // 4, *(min(len(word), LONGEST_WORD) for word in cell.split())]
+        return 2 + max(widths, default=0)
 
 
 def estimate_cell(mean: float, sem: float) -> Cell | str:
+    """A mean ± its standard error, or a blank where there is no mean."""
     if not math.isfinite(mean):
         return ""
     return Cell(" ± ".join(numbers(mean, sem)[: 1 + math.isfinite(sem)]), {"": mean, " sem": sem})
 
 
 def interval_cell(mean: float, low: float, high: float) -> Cell | str:
+    """A mean with its interval in brackets, or a blank where there is no mean."""
     if not math.isfinite(mean):
         return ""
-    text = ("{} [{}, {}]" if math.isfinite(low) else "{}").format(*numbers(mean, low, high))
+    text = (
+        ("{} [{}, {}]" if not math.isnan(low) else "{}").format(*numbers(mean, low, high)).replace("inf", "∞")
+    )
     return Cell(text, {"": mean, " low": low, " high": high})
 
 
 def p_cell(p: float) -> Cell:
+    """A p-value, of which NaN means that there was no test."""
     return Cell(p_value(p), {"": p})
 
 
@@ -77,6 +149,7 @@ def value_cell(value: Any) -> Cell | str:
 
 
 def write_csv(table: Table, path: Path) -> None:
+    """Every column, with numbers in full. A row that has marks is followed by their meaning, under Marks."""
     records = []
     for row in table.rows:
         record: dict[str, Any] = {}
@@ -86,7 +159,12 @@ def write_csv(table: Table, path: Path) -> None:
             else:
                 record[column] = _inert(cell)
         records.append(record)
-    named = dict.fromkeys(key for record in sorted(records, key=len, reverse=True) for key in record)
+    named = [*dict.fromkeys(key for record in sorted(records, key=len, reverse=True) for key in record)]
+    if table.notes:
+        records = [
+            record | {"Marks": " ".join(notes(map(str, [*record, *record.values()])))} for record in records
+        ]
+        named.append("Marks")
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(_inert, named))
@@ -94,12 +172,15 @@ def write_csv(table: Table, path: Path) -> None:
 
 
 def write_latex(table: Table, path: Path) -> None:
-    """A `tabular` for the booktabs package."""
+    """A `tabular` for the booktabs package, with the meaning of any marks under it."""
     columns = table.columns
     lines = [" & ".join(_latex(row.get(column, "")) for column in columns) + r" \\" for row in table.rows]
     alignment = "".join("r" if table.is_numeric(column) else "l" for column in columns)
     header = " & ".join(map(_latex, columns)) + r" \\"
     body = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *lines, r"\bottomrule"]
+    body += [
+        rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {_latex(note)}}} \\" for note in table.notes
+    ]
     path.write_text("\n".join([*body, r"\end{tabular}", ""]), encoding="utf-8")
 
 

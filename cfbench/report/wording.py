@@ -1,28 +1,58 @@
-"""How learners, metrics, numbers and counts of seeds are written."""
+"""How learners, metrics, numbers and lost seeds are written, wherever a report shows them."""
 
+import inspect
+import itertools
 import math
+import sys
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 
-from cfbench.analysis.names import interval, metric_of
-from cfbench.analysis.ranking import Ranking
-from cfbench.results.averages import seed_counts
+from cfbench.analysis.ranking import Evaluation, good_seeds
 from cfbench.results.result import Result
+from cfbench.run.outcome import DIVERGED, STEPS, UNFINISHED, Series
 
 PROPER = {"sgd": "SGD", "momentum": "Momentum", "rmsprop": "RMSProp", "adam": "Adam", "adamw": "AdamW"}
 PROPER |= {"adagrad": "Adagrad"}
+LOST, TOLD = "†", "‡"
+NOTES = {
+    LOST: "Leaves out seeds that diverged, were unfinished, gave no value or were not run.",
+    TOLD: "Is told when a task ends, so it knows more than its rivals.",
+}
 
 
-def learner_name(label: str) -> str:
-    """
-    >>> learner_name("rmsprop 0.9"), learner_name("my_adam")
+def proper_name(label: str) -> str:
+    """A label, with an optimizer's name spelt as its paper does.
+
+    >>> proper_name("rmsprop 0.9"), proper_name("my_adam")
     ('RMSProp 0.9', 'my_adam')
     """
     first, space, rest = label.partition(" ")
     return PROPER.get(first, first) + space + rest
 
 
-def metric_name(name: str) -> str:
+def learner_name(evaluation: Evaluation) -> str:
+    """Its label, marked if it is told when a task ends."""
+    return proper_name(evaluation.label) + TOLD * evaluation.told_of_task_ends
+
+
+def marked_name(evaluation: Evaluation, *summaries: str) -> str:
+    """Its name, marked too if its means of these summaries leave out seeds."""
+    return learner_name(evaluation) + LOST * bool(losses(evaluation.result, *summaries))
+
+
+def notes(texts: Iterable[str]) -> list[str]:
+    """A line for each mark that occurs.
+
+    >>> notes(["SGD", "EWC‡"])
+    ['‡ Is told when a task ends, so it knows more than its rivals.']
     """
+    whole = "".join(texts)
+    return [f"{mark} {note}" for mark, note in NOTES.items() if mark in whole]
+
+
+def metric_name(name: str) -> str:
+    """A metric's or series' name as words.
+
     >>> metric_name("mean_rmsve")
     'mean RMSVE'
     """
@@ -30,7 +60,8 @@ def metric_name(name: str) -> str:
 
 
 def listing(items: Iterable[str], most: int = 6) -> str:
-    """
+    """Items as a phrase, cut short where there are many.
+
     >>> listing("abc"), listing("abcd", most=2)
     ('a, b and c', 'a, b and 2 more')
     """
@@ -53,45 +84,70 @@ def numbers(first: float, *others: float) -> list[str]:
 
 
 def p_value(p: float) -> str:
+    """To three digits, down to 0.0001."""
     return "no test" if math.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.3g}"
 
 
-def losses(result: Result | None) -> str:
-    """The seeds that a mean leaves out, as in `3 diverged, 1 unfinished`."""
+def losses(result: Result | None, *summaries: str) -> str:
+    """The seeds that means of these summaries leave out, as in `3 diverged, 1 unfinished`."""
     if result is None:
         return "no result"
-    counts = {name.removeprefix("seeds_"): count for name, count in seed_counts(result.outcome).items()}
+    counts = {status: (result.outcome.status == status).sum() for status in (DIVERGED, UNFINISHED)}
+    counts["without a value"] = result.outcome.ok.sum() - good_seeds(result, *summaries).sum()
     counts["not run"] = len(result.missing_seeds)
-    return ", ".join(f"{count} {status}" for status, count in counts.items() if count and status != "ok")
+    return ", ".join(f"{count} {status}" for status, count in counts.items() if count)
 
 
-def seeds(result: Result | None) -> str:
-    return ", ".join(filter(None, [f"{result.outcome.ok.sum()} ok" if result else "", losses(result)]))
+def seeds(result: Result | None, *summaries: str) -> str:
+    """How all of a result's seeds ended, as in `17 ok, 3 diverged`."""
+    good = f"{good_seeds(result, *summaries).sum()} ok" if result else ""
+    return ", ".join(filter(None, [good, losses(result, *summaries)]))
 
 
-def intervals(results: Sequence[tuple[str, Result | None]], names: Iterable[str]) -> str:
-    """A sentence for each measuring interval above 1 among the metrics behind these curves or means."""
+def measuring(results: Sequence[tuple[str, Result | None]], names: Iterable[str]) -> str:
+    """A sentence for each measuring interval above 1 among the named learners' curves and their means."""
     found: dict[int | str, dict[str, list[str]]] = {}
-    for name in names:
-        for label, result in results:
-            if result and (metric := metric_of(name, result.config)):
-                every = interval(name, result.config)
-                if every not in (1, "end"):
-                    found.setdefault(every, {}).setdefault(metric_name(metric), []).append(label)
-    everyone = {label for label, result in results if result}
+    for name, (learner, result) in itertools.product(names, results):
+        series = result.outcome.series.get(name) if result else None
+        if series and series.kind in ("curve", "mean") and series.every not in (1, "end"):
+            found.setdefault(series.every, {}).setdefault(metric_name(series.metric), []).append(learner)
+    everyone = {learner for learner, result in results if result}
     sentences = []
     for every, metrics in sorted(found.items()):
         by_learners: dict[str, list[str]] = {}
-        for metric, labels in metrics.items():
-            who = (
-                "" if set(labels) == everyone else f" for {listing(map(learner_name, dict.fromkeys(labels)))}"
-            )
+        for metric, learners in metrics.items():
+            who = "" if set(learners) == everyone else f" for {listing(dict.fromkeys(learners))}"
             by_learners.setdefault(who, []).append(metric)
         parts = "; ".join(listing(each) + who for who, each in by_learners.items())
         sentences.append(f" Measured at intervals of {every}: {parts}.")
     return "".join(sentences)
 
 
-def ranking_title(ranking: Ranking) -> str:
-    """The summary's name, with an arrow for the way that is better."""
-    return f"{metric_name(ranking.summary)} {'↑' if ranking.better == 'higher' else '↓'}"
+def directed_name(series: Series) -> str:
+    """A summary's name, with an arrow for the way that is better."""
+    return f"{metric_name(series.name)} {'↑' if series.better == 'higher' else '↓'}"
+
+
+def definitions(results: Iterable[Result]) -> dict[str, str]:
+    """A line on each metric that the results have: the first paragraph of its function's docstring."""
+    targets = {
+        series.metric: result.config["metrics"].get(series.metric, {}).get("_target_")
+        for result in results
+        for series in result.outcome.series.values()
+    }
+    lines = {metric_name(metric): _definition(target) for metric, target in targets.items() if target}
+    return lines | (
+        {STEPS: "The number of updates that a phase, or the whole run, took."} if STEPS in targets else {}
+    )
+
+
+def _definition(target: str) -> str:
+    """A stored record never makes a report import a user's code."""
+    home, _, name = target.rpartition(".")
+    module = import_module(home) if home.startswith("cfbench.metrics.") else sys.modules.get(home)
+    docstring = inspect.getdoc(getattr(module, name)) if hasattr(module, name) else None
+    return (
+        " ".join(docstring.partition("\n\n")[0].replace("`", "").split())
+        if docstring
+        else f"Computed by {target}."
+    )

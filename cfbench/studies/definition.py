@@ -60,6 +60,8 @@ Grid = Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_expand_p
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
 class Variant:
+    """Overrides that a comparison, a group or a learner brings to its jobs."""
+
     config: Overrides = field(default_factory=dict)  # for every job
     tune: dict[str, Grid] = field(default_factory=dict)
     selection: Overrides = field(default_factory=dict)  # for the jobs that tune
@@ -75,6 +77,8 @@ class LearnerVariant(Variant):
 
 @dataclasses.dataclass(frozen=True)
 class Arm:
+    """One learner in one group of one comparison, with the overrides of each of its stages."""
+
     comparison: str
     group: str
     label: str
@@ -89,6 +93,7 @@ class Arm:
 
     @property
     def name(self) -> str:
+        """How messages refer to it: COMPARISON/GROUP/LEARNER."""
         return "/".join(filter(None, [self.comparison, self.group, self.label]))
 
     @property

@@ -22,16 +22,19 @@ Ticks = list[tuple[float, float]]  # the time so far, and the share done
 
 
 def print_dry_run(plans: Sequence[Plan]) -> None:
+    """Print a row for each learner and stage. Jobs for a device that this machine lacks are not timed."""
     table = Table(Column("Learner", overflow="fold"), "Stage", "Jobs", "Seeds", "To run", "Minutes", box=None)
     seen: set[str] = set()
-    unfinished, total, any_cut = 0, 0.0, False
+    unfinished, untimed, total, any_cut = 0, 0, 0.0, False
     stderr = Console(stderr=True)
     for plan in track(plans, "Timing", console=stderr, transient=True, disable=not stderr.is_terminal):
         for stage, jobs in _stages(plan):
             fresh = [planned.job for planned in jobs if planned.job.id not in seen]
             seen.update(job.id for job in fresh)
             left = [count for job in fresh if (count := _seeds_left(job))]
-            seconds, cut = _seconds_a_seed(fresh[len(fresh) // 2]) if left else (0, False)
+            elsewhere = bool(left) and not _has_device(fresh[len(fresh) // 2])
+            seconds, cut = _seconds_a_seed(fresh[len(fresh) // 2]) if left and not elsewhere else (0, False)
+            untimed += len(left) * elsewhere
             minutes = sum(left) * seconds / 60
             unfinished, total, any_cut = unfinished + len(left), total + minutes, any_cut or cut
             seeds = jobs[0].job.seeds
@@ -41,14 +44,19 @@ def print_dry_run(plans: Sequence[Plan]) -> None:
                 len(jobs),
                 f"{seeds[0]} to {seeds[-1]}",
                 len(left),
-                f"{minutes:.1f}" + "+" * cut,
+                "?" if elsewhere else f"{minutes:.1f}" + "+" * cut,
             ]
             table.add_row(*(Text(str(cell)) for cell in cells))
     console = Console()
     console.print(table)
     in_all = f"{len(seen)} job{'s' * (len(seen) != 1)}"
-    console.print(f"About {in_all}, {unfinished} of them still to run: roughly {total:.1f} core-minutes.")
-    console.print("That goes by a short timed run of one job in each row. Nothing was saved.")
+    console.print(f"About {in_all}, {unfinished} of them still to run. Nothing was saved.")
+    if unfinished > untimed:
+        console.print(
+            f"The timed rows take roughly {total:.1f} core-minutes, going by a short run of one job each."
+        )
+    if untimed:
+        console.print("A row with ? needs a GPU, and there is none here. To time it, run this on a GPU node.")
     if any_cut:
         console.print("A row with + may take far longer: its timed seed was stopped before its end.")
 
@@ -61,6 +69,15 @@ def _stages(plan: Plan) -> Iterator[tuple[str, list[Planned]]]:
         ]
         yield f"tune {', '.join(grids)}", [planned for _, planned in plan.trials]
     yield "evaluate", [plan.reference or plan.evaluation]
+
+
+def _has_device(job: Job) -> bool:
+    """A cluster's login node checks jobs for GPUs that it does not have."""
+    if job.engine.device == "cpu":
+        return True
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def _seeds_left(job: Job) -> int:

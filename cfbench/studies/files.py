@@ -1,18 +1,21 @@
 """Finding and reading study files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 
 from cfbench.config.checked import suggest
 from cfbench.config.yaml_files import STUDY_DIR, read_yaml
 from cfbench.errors import ConfigError
-from cfbench.studies.overrides import key_and_values
+from cfbench.studies.overrides import as_text, key_and_values
 
 EXTENSION = re.compile(r"(?i)\.ya?ml$")
+PLAIN = re.compile(r"[\w.+~:-]+(?<![:-])")  # anything else is text to YAML
+TEXT = ("title", "about", "name", "caption", "claim", "learner", "learners", "tables")  # keys of labels
 NESTED = ("config", "tune", "selection", "evaluation", "published")  # keys that hold keys
 
 
@@ -52,6 +55,7 @@ def _files(folder: Path) -> list[Path]:
 def _read(path: Path, folders: Sequence[Path], including: list[Path]) -> dict[str, Any]:
     if path.resolve() in including:
         raise ConfigError(f"study.include: {path} includes itself. Remove it from the list.")
+    _check_labels(path)
     study = {str(key): value for key, value in dict(OmegaConf.to_container(read_yaml(path))).items()}  # type: ignore[arg-type]
     included, own = study.pop("include", []), study.get("comparisons", {})
     if not (isinstance(included, list) and isinstance(own, dict)):
@@ -66,6 +70,36 @@ def _read(path: Path, folders: Sequence[Path], including: list[Path]) -> dict[st
             raise ConfigError(f"study.comparisons.{name}: {path} has two of that name. Rename one.")
         comparisons |= part
     return study | {"comparisons": comparisons}
+
+
+def _check_labels(path: Path) -> None:
+    """YAML reads `off` as false and `1.10` as 1.1, so a bare label may not be what was typed."""
+    try:
+        document = yaml.compose(path.read_text("utf-8-sig"), yaml.SafeLoader)
+    except (OSError, UnicodeDecodeError, yaml.YAMLError):
+        return  # reading it explains those
+    for node in _labels(document, set()):
+        if node.style is None and PLAIN.fullmatch(node.value):
+            value = OmegaConf.create(f"value: {node.value}").value
+            if type(value) not in (str, int, float) or str(value) != node.value:
+                raise ConfigError(
+                    f"{path}, line {node.start_mark.line + 1}: YAML reads {node.value} as {as_text(value)}. "
+                    f'Put it in quotes, as in "{node.value}".'
+                )
+
+
+def _labels(node: yaml.Node | None, seen: set[int], is_text: bool = False) -> Iterator[yaml.ScalarNode]:
+    """Every key in a document, and every value that is a label or text."""
+    if isinstance(node, yaml.ScalarNode) and is_text:
+        yield node
+    elif isinstance(node, yaml.CollectionNode) and id(node) not in seen:  # an alias may lead back
+        seen.add(id(node))
+        for child in node.value:
+            if isinstance(node, yaml.MappingNode):
+                yield from _labels(child[0], seen, True)
+                yield from _labels(child[1], seen, child[0].value in TEXT)
+            else:
+                yield from _labels(child, seen, is_text)
 
 
 def _check_comparison(key: str, comparisons: dict[str, Any]) -> None:

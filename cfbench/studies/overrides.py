@@ -45,7 +45,8 @@ def _plain(value: Any) -> Any:
 
 
 def as_overrides(config: Mapping[str, Any]) -> list[str]:
-    """
+    """Keys and values as the command line writes them.
+
     >>> as_overrides({"optimizer.lr": "2**-8", "metrics": ["rmsve"], "data_dir": "my data", "threads": None})
     ['optimizer.lr=2**-8', 'metrics=[rmsve]', "data_dir='my data'", 'threads=null']
     """
@@ -53,6 +54,7 @@ def as_overrides(config: Mapping[str, Any]) -> list[str]:
 
 
 def as_text(value: Any) -> str:
+    """A value in Hydra's grammar, quoted where it would otherwise be read as something else."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(as_text, value))}]"
     if isinstance(value, dict):

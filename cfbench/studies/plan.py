@@ -1,27 +1,34 @@
 """A study's jobs, all checked before any is launched."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from cfbench.analysis.names import better
 from cfbench.config.checked import suggest
 from cfbench.errors import ConfigError
 from cfbench.report.sections import matching
 from cfbench.results.job import Job
 from cfbench.results.result import Result
+from cfbench.run.outcome import STEPS, Series
+from cfbench.run.recorder import expected_series
 from cfbench.studies.definition import Arm, Comparison, Overrides, Study
 from cfbench.studies.overrides import as_overrides
 
 
 class Runner(Protocol):
-    def check(self, jobs: list[list[str]]) -> list[Job]: ...
+    """What a study needs of a sweeper. Each job is given as its overrides."""
 
-    def run(self, jobs: list[list[str]]) -> list[Result | None]: ...
+    def check(self, jobs: list[list[str]]) -> list[Job]:
+        """Compose and check the jobs, and write nothing."""
+
+    def run(self, jobs: list[list[str]]) -> list[Result | None]:
+        """Each job's complete result, or None if it failed."""
 
 
 @dataclass(frozen=True)
 class Planned:
+    """A checked job, with the overrides that launch it."""
+
     overrides: list[str]
     job: Job
 
@@ -29,8 +36,9 @@ class Planned:
         """What some dotted keys came to, so that `2**-4` and `0.0625` are the same."""
         found: Overrides = {}
         for key in keys:
-            value: Any = self.job.choices.get(key, self.job.config)
-            for part in [] if key in self.job.choices else key.lstrip("+").split("."):
+            group = "method" if key == "methods" else key  # a list of methods is one choice
+            value: Any = self.job.choices.get(group, self.job.config)
+            for part in [] if group in self.job.choices else key.lstrip("+").split("."):
                 value = value.get(part) if isinstance(value, dict) else None
             found[key] = value
         return found
@@ -38,6 +46,8 @@ class Planned:
 
 @dataclass(frozen=True)
 class Plan:
+    """An arm's checked jobs."""
+
     arm: Arm
     trials: list[tuple[Overrides, Planned]]  # one for each point of the grid
     evaluation: Planned  # where there is a grid, at its middle, until selection says where
@@ -53,6 +63,7 @@ class Planner:
         self.results: dict[str, Result | None] = {}
 
     def check(self, configs: Sequence[Overrides]) -> list[Planned]:
+        """The job of each config."""
         wanted = [tuple(as_overrides(config)) for config in configs]
         if new := [list(each) for each in dict.fromkeys(wanted) if each not in self.checked]:
             for overrides, job in zip(new, self.runner.check(new), strict=True):
@@ -60,6 +71,7 @@ class Planner:
         return [self.checked[each] for each in wanted]
 
     def run(self, jobs: Sequence[Planned]) -> None:
+        """Run those that have not been run, and keep what they give in `results`."""
         if new := {each.job.id: each.overrides for each in jobs if each.job.id not in self.results}:
             self.results.update(zip(new, self.runner.run(list(new.values())), strict=True))
 
@@ -91,7 +103,16 @@ def _middle(arm: Arm) -> Overrides:
 
 
 def _check_selection(arm: Arm, trial: Planned, evaluation: Planned) -> None:
-    if not (arm.select_by and better(arm.select_by, trial.job.config)):
+    known, _ = _expected([trial.job])
+    # A user's metric may name its own series, but only a metric with a direction can select.
+    own = (
+        name
+        for name, each in trial.job.experiment.metrics.items()
+        if each.better and not each.function.name.startswith("cfbench.")
+    )
+    if arm.select_by and not any(own):
+        _check_name(f"study.comparisons.{arm.comparison}.select_by", arm.select_by, _summaries(known))
+    if not arm.select_by or (arm.select_by in known and not known[arm.select_by].better):
         raise ConfigError(
             f"study.comparisons.{arm.comparison}.select_by: must be total_steps, or a summary such as "
             f"mean_rmsve of a metric that says which way is better, not {arm.select_by!r}. "
@@ -106,18 +127,20 @@ def _check_selection(arm: Arm, trial: Planned, evaluation: Planned) -> None:
 
 
 def check_plans(study: Study, plans: Sequence[Plan], changes: Overrides) -> None:
-    """The report just leaves out whatever the user's `changes` have stopped measuring."""
+    """Refuse the mistakes in a study that show only once its jobs are composed.
+
+    The report just leaves out whatever the user's `changes` have stopped measuring.
+    """
     remeasured = any("metrics" in key or "measure" in key for key in changes)
     for name, comparison in study.comparisons.items():
         key, own = f"study.comparisons.{name}", [plan for plan in plans if plan.arm.comparison == name]
         _check_distinct(key, own)
         for plan in own:
             comparison.check_job(key, plan.evaluation.job)
-            if plan.trials and (known := _names([plan.trials[0][1].job])):
-                _check_name(f"{key}.select_by", str(plan.arm.select_by), known[0])
         jobs = [plan.evaluation.job for plan in own] + [plan.trials[0][1].job for plan in own if plan.trials]
-        if own and not remeasured and (known := _names(jobs)):
-            _check_report(key, comparison, *known)
+        known, complete = _expected(jobs)
+        if own and complete and not remeasured:
+            _check_report(key, comparison, known)
 
 
 def _check_distinct(key: str, plans: Sequence[Plan]) -> None:
@@ -131,15 +154,21 @@ def _check_distinct(key: str, plans: Sequence[Plan]) -> None:
             )
 
 
-def _check_report(key: str, comparison: Comparison, summaries: set[str], curves: set[str]) -> None:
+def _check_report(key: str, comparison: Comparison, known: dict[str, Series]) -> None:
     for place, names in comparison.named_summaries().items():
         for name in names:
-            _check_name(f"{key}.{place}", name, summaries)
+            _check_name(f"{key}.{place}", name, _summaries(known))
+    # Any value at a phase's end has a curve too, if only it is measured more often.
+    curves = [
+        replace(each, kind="curve")
+        for each in known.values()
+        if each.kind == "final" and each.metric != STEPS
+    ]
     for exhibit in comparison.exhibits:
-        known = curves if exhibit.kind == "curves" else summaries
+        shown = curves if exhibit.kind == "curves" else [known[name] for name in _summaries(known)]
         for pattern in exhibit.show:
-            if not matching([pattern], known):
-                _check_name(f"{key}.exhibits ({exhibit.name})", pattern, known)
+            if not matching([pattern], shown):
+                _check_name(f"{key}.exhibits ({exhibit.name})", pattern, {each.name for each in shown})
 
 
 def _check_name(key: str, name: str, known: set[str]) -> None:
@@ -147,23 +176,12 @@ def _check_name(key: str, name: str, known: set[str]) -> None:
         raise ConfigError(f"{key}: its jobs measure no {name}. {suggest(name, known)}")
 
 
-def _names(jobs: Sequence[Job]) -> tuple[set[str], set[str]] | None:
-    """The summaries and curves that jobs will have, unless a user's metric may name its own."""
-    summaries, curves = {"total_steps"}, set()
-    for experiment in (job.experiment for job in jobs):
-        taught = experiment.setting.phase_tasks
-        phases, tasks = (range(1, count + 1) for count in ((0, 0) if taught is None else taught.shape))
-        summaries |= {f"phase_{phase}_steps" for phase in phases}
-        for name, metric in experiment.metrics.items():
-            if not metric.function.name.startswith("cfbench.metrics."):
-                return None
-            if metric.is_summary:
-                summaries.add(name)
-                continue
-            by_task = metric.function.name.endswith(".accuracy")
-            labels = [f"accuracy_task_{task}" for task in tasks] if by_task else [name]
-            averaged = (metric.every or experiment.every) != "end"
-            prefixes = [f"phase_{phase}" for phase in phases] or ["final", *["mean"] * averaged]
-            summaries |= {f"{prefix}_{label}" for prefix in prefixes for label in labels}
-            curves |= {*labels, *(f"phase_{phase}/{label}" for phase in phases for label in labels)}
-    return summaries, curves
+def _expected(jobs: Sequence[Job]) -> tuple[dict[str, Series], bool]:
+    """The series that jobs will have, and whether that is all of them."""
+    expected = [expected_series(job.experiment) for job in jobs]
+    known = {name: series for each, _ in expected for name, series in each.items()}
+    return known, all(complete for _, complete in expected)
+
+
+def _summaries(known: dict[str, Series]) -> set[str]:
+    return {name for name, series in known.items() if series.kind != "curve"}

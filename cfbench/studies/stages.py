@@ -26,7 +26,10 @@ def run_study(
     results_dir: Path,
     form: type[Study] = Study,
 ) -> Path | None:
-    """Returns the report's page, or None after a dry run. `study` has the `study.` overrides already."""
+    """Run a study of the given form, and return its report's page, or None after a dry run.
+
+    `study` holds a file's values, with the `study.` overrides applied already.
+    """
     checked, planner = check_study(study, form), Planner(runner)
     edits = [line for line in overrides if line.lstrip("+").startswith("study.")]
     of_jobs = [line for line in overrides if line not in edits]

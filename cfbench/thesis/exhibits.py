@@ -1,5 +1,6 @@
 """Tables and figures that only the thesis has: the folds of MNIST, and Mountain Car's state space."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from pydantic.dataclasses import dataclass
 from cfbench.analysis.ranking import Evaluation, by_group
 from cfbench.report.canvas import Plot, panels, style
 from cfbench.report.sections import LABELLED, Exhibit, ExhibitKind
-from cfbench.report.tables import Cell, Table, value_cell
+from cfbench.report.tables import Row, Table, value_cell
 from cfbench.settings.alternating import AlternatingTasks
 from cfbench.settings.datasets import load_images
 from cfbench.settings.folds import FOLDS, assign_folds
@@ -53,11 +54,11 @@ def _folds_table(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> Table:
     folds = assign_folds(labels, setting.fold_seed)
     parts = {str(fold): labels[folds == fold] for fold in range(FOLDS)}
     parts["Holdout"] = load_images(setting.dataset, setting.data_dir, train=False).labels
-    rows: list[dict[str, str | Cell]] = [
+    rows: list[Row] = [
         {"Fold": name, **{str(label): value_cell(int((part == label).sum())) for label in np.unique(labels)}}
         for name, part in parts.items()
     ]
-    return Table(exhibit.name, exhibit.caption, rows)
+    return Table(exhibit.name, exhibit.caption, rows, heads=("Fold",))
 
 
 def _values_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> Plot:
@@ -79,7 +80,7 @@ def _visits_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> Plot:
         visited = setting.roll_out(setting.draw_starts(np.random.RandomState(0), EPISODES)).observations
         counts = np.histogramdd(visited, bins=CELLS // 2, range=(EXTENT[:2], EXTENT[2:]))[0]
         image = above.imshow(counts.T / len(visited), cmap="mako_r", norm=shares, **IMAGE)
-        above.set_title(title)
+        above.set_title(textwrap.fill(title, 24))
         below.plot(*setting.draw_test_states().x.T, ".", color="0.2")
     for axes in grid:
         axes.set(xlabel="position", ylabel="velocity", xlim=EXTENT[:2], ylim=EXTENT[2:])

@@ -5,12 +5,13 @@ from typing import Literal
 
 import numpy as np
 from pydantic.dataclasses import dataclass
+from scipy import stats
 
 from cfbench.analysis.ranking import Evaluation, by_seed
-from cfbench.analysis.statistics import LEVEL, bootstrap, t_test
+from cfbench.analysis.statistics import LEVEL, Alternative, t_bounds, t_test
 from cfbench.report.sections import LABELLED, Section
-from cfbench.report.tables import Cell, Table, interval_cell, p_cell, value_cell
-from cfbench.report.wording import listing, seeds
+from cfbench.report.tables import Cell, Row, Table, estimate_cell, interval_cell, p_cell, value_cell
+from cfbench.report.wording import LOST, TOLD, listing, losses, seeds
 
 
 @dataclass(frozen=True, config=LABELLED)
@@ -23,6 +24,8 @@ class Quantity:
 
 @dataclass(frozen=True, config=LABELLED)
 class Hypothesis:
+    """A claim that one quantity's mean is below, above or different from another's, or a number."""
+
     claim: str
     of: Quantity
     expect: Literal["less", "greater", "different"]
@@ -35,18 +38,20 @@ class Hypothesis:
 
 
 def hypotheses_table(section: Section, hypotheses: Mapping[str, Hypothesis]) -> Table:
+    """A row for each hypothesis in each group, with its test and verdict."""
     count = len(hypotheses) * len(section.groups)
     rows = [
-        {"Group": group, "Hypothesis": name} | _test(hypothesis, evaluations, count)
+        {"Group": group} | _test(name, hypothesis, evaluations, count)
         for group, evaluations in section.groups.items()
         for name, hypothesis in hypotheses.items()
     ]
     caption = (
         "t-tests, paired by seed where two quantities are compared, with Bonferroni's correction for "
-        f"{count} test{'s' * (count != 1)}. Means have 95% intervals. "
+        f"{count} test{'s' * (count != 1)}. Means have standard errors. The difference's "
+        "interval is the test's own, so it leaves out zero just where the hypothesis holds. "
         "Where the thesis chose a step size, these use it."
     )
-    return Table("Hypotheses", caption, rows)
+    return Table("Hypotheses", caption, rows, heads=("Group", "Hypothesis"), kept=("Verdict",))
 
 
 def verdict(table: Table) -> str:
@@ -57,21 +62,33 @@ def verdict(table: Table) -> str:
     return "; ".join(filter(None, [held, listing(others)])) + "."
 
 
-def _test(hypothesis: Hypothesis, evaluations: list[Evaluation], count: int) -> dict[str, str | Cell]:
+def _test(name: str, hypothesis: Hypothesis, evaluations: list[Evaluation], count: int) -> Row:
     known = {each.label: (each.reference and each.reference.result) or each.result for each in evaluations}
     results = [known.get(side.learner) for side in hypothesis.sides]
+    sides = list(zip(hypothesis.sides, results, strict=True))
     values = [
-        np.sum([by_seed(results, name)[place] for name in side.summaries], 0)
+        np.sum([by_seed(results, summary)[place] for summary in side.summaries], 0)
         for place, side in enumerate(hypothesis.sides)
     ]
     other = values[1] if isinstance(hypothesis.than, Quantity) else hypothesis.than
-    alternative = "two-sided" if hypothesis.expect == "different" else hypothesis.expect
+    alternative: Alternative = "two-sided" if hypothesis.expect == "different" else hypothesis.expect
     p = float(np.minimum(1, count * t_test(values[0] - other, alternative)))
+    told = {each.label for each in evaluations if each.told_of_task_ends}
+    marks = TOLD * any(side.learner in told for side in hypothesis.sides)
+    marks += LOST * any(losses(result, *side.summaries) for side, result in sides)
     return {
+        "Hypothesis": name + marks,
         "Claim": hypothesis.claim,
-        "Mean": interval_cell(*bootstrap(values[0])),
-        "Against": interval_cell(*bootstrap(other)) if isinstance(other, np.ndarray) else value_cell(other),
+        "Mean": _mean_cell(values[0]),
+        "Against": _mean_cell(other) if isinstance(other, np.ndarray) else value_cell(other),
+        "Difference": interval_cell(*t_bounds(values[0] - other, count, alternative)),
         "p": p_cell(p),
         "Verdict": "not tested" if np.isnan(p) else "holds" if p < LEVEL else "not shown",
-        "Seeds": "; ".join(dict.fromkeys(map(seeds, results))),
+        "Shared seeds": value_cell(int(np.isfinite(values[0] - other).sum())),
+        "Seeds": "; ".join(dict.fromkeys(seeds(result, *side.summaries) for side, result in sides)),
     }
+
+
+def _mean_cell(values: np.ndarray) -> Cell | str:
+    good = values[np.isfinite(values)]
+    return estimate_cell(good.mean(), stats.sem(good) if len(good) > 1 else np.nan) if len(good) else ""

@@ -8,14 +8,13 @@ import csv
 import io
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 from importlib import resources
 
-from cfbench.analysis.names import interval
 from cfbench.report.sections import Appendix, Section
-from cfbench.report.tables import Cell, Table, estimate_cell, value_cell
+from cfbench.report.tables import Cell, Row, Table, estimate_cell, value_cell
 from cfbench.report.wording import learner_name, metric_name, seeds
 from cfbench.results.averages import Estimate, mean_summaries
 from cfbench.results.result import Result
@@ -26,6 +25,7 @@ COLUMNS = ("table", "setting", "row", "metric", "mean", "sem", "published_mean",
 
 @cache
 def published_cells() -> list[dict[str, str]]:
+    """The rows of `published.csv`, with numbers as the thesis prints them."""
     text = resources.files(__package__).joinpath("published.csv").read_text("utf-8")
     return list(csv.DictReader(text.splitlines()))
 
@@ -37,6 +37,8 @@ def is_published(label: str) -> bool:
 
 @dataclass(frozen=True)
 class Scoring:
+    """Which published tables a comparison is held to, and how closely."""
+
     tables: tuple[str, ...]
     tolerance: float  # in published standard errors
     obstacle: str = ""  # why the results cannot be held to the published ones
@@ -44,7 +46,10 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Score:
+    """One published cell beside our estimate of it."""
+
     cell: dict[str, str]  # a row of published.csv
+    learner: str
     ours: Estimate
     result: Result | None
     scoring: Scoring
@@ -56,9 +61,13 @@ class Score:
             return self.scoring.obstacle
         if self.result.seeds != PUBLISHED_SEEDS:
             return "needs seeds 50 to 549"
-        every = interval(self.cell["metric"], self.result.config)
-        if self.cell["metric"].startswith("mean_") and every != 1:
-            return f"{metric_name(self.cell['metric'])} is measured at intervals of {every}, not 1"
+        for series in self.result.outcome.series.values():
+            if (
+                series.every != 1
+                and replace(series, kind="mean").name == self.cell["metric"]
+                and not series.phase
+            ):
+                return f"{metric_name(self.cell['metric'])} is measured at intervals of {series.every}, not 1"
         return ""
 
     @property
@@ -72,6 +81,7 @@ class Score:
 
     @property
     def verdict(self) -> str:
+        """`within` or `outside` the tolerance, or `not scored`."""
         if self.obstacle:
             return "not scored"
         return "within" if abs(self.gap) <= self.scoring.tolerance else "outside"
@@ -88,7 +98,7 @@ def scores(sections: Mapping[Section, Scoring]) -> list[Score]:
                     result = evaluation.reference.result if evaluation.reference else None
                     means = mean_summaries(result.outcome) if result else {}
                     ours = means.get(cell["metric"], Estimate(math.nan, math.nan))
-                    found.append(Score(cell, ours, result, scoring))
+                    found.append(Score(cell, learner_name(evaluation), ours, result, scoring))
     return found
 
 
@@ -131,14 +141,26 @@ def _tables(found: Sequence[Score]) -> list[Table]:
     )
     cells = "Every published cell beside ours, as mean ± standard error."
     return [
-        Table("Scorecard", caption, [_table_row(name, each) for name, each in by_table.items()]),
-        Table("Scorecard cells", cells, [_cell_row(score) for score in found], folded=True),
+        Table(
+            "Scorecard",
+            caption,
+            [_table_row(name, each) for name, each in by_table.items()],
+            heads=("Table",),
+        ),
+        Table(
+            "Scorecard cells",
+            cells,
+            [_cell_row(score) for score in found],
+            True,
+            ("Table", "Row", "Metric"),
+            ("Row",),
+        ),
     ]
 
 
-def _table_row(name: str, found: list[Score]) -> dict[str, str | Cell]:
+def _table_row(name: str, found: list[Score]) -> Row:
     scored = [score for score in found if not score.obstacle]
-    row: dict[str, str | Cell] = {
+    row: Row = {
         "Table": name,
         "Setting": found[0].cell["setting"],
         "Cells": value_cell(len(found)),
@@ -154,11 +176,11 @@ def _table_row(name: str, found: list[Score]) -> dict[str, str | Cell]:
     return row | {"Not scored": "; ".join(dict.fromkeys(score.obstacle for score in found if score.obstacle))}
 
 
-def _cell_row(score: Score) -> dict[str, str | Cell]:
+def _cell_row(score: Score) -> Row:
     mean, sem = score.cell["mean"], score.cell["sem"]
     return {
         "Table": score.cell["table"],
-        "Row": learner_name(score.cell["row"]),
+        "Row": score.learner,
         "Metric": metric_name(score.cell["metric"]),
         "Ours": estimate_cell(*score.ours),
         "Published": Cell(f"{mean} ± {sem}", {"": float(mean), " sem": float(sem)}),

@@ -10,19 +10,29 @@ from cfbench.results.result import Result
 from cfbench.results.store import save_record
 from cfbench.run.outcome import Curve, Outcome
 
-METRICS = {"rmsve": {"better": "lower"}, "retention": {"better": "higher"}, "mine": {"better": "lower"}}
+RMSVE = {"_target_": "cfbench.metrics.performance.rmsve", "better": "lower"}
+METRICS = {"rmsve": RMSVE, "retention": {"better": "higher"}, "mine": {"better": "lower"}}
 
 
 def stored(
-    folder, optimizer="sgd", lr=0.01, status="ok", seed=0, missing=0, setting="mountain_car", **summaries
+    folder,
+    optimizer="sgd",
+    lr=0.01,
+    status="ok",
+    seed=0,
+    missing=0,
+    setting="mountain_car",
+    config=None,
+    method="none",
+    **summaries,
 ):
     """Each summary has a value for each seed. `missing` further seeds were asked for but not run."""
     values = {name: np.array(each, float) for name, each in summaries.items()}
     first = next(iter(values.values()))
     curves = {"rmsve": Curve(np.arange(3), first[:, None] + np.arange(3))}
     outcome = Outcome(seed + np.arange(len(first)), np.broadcast_to(status, len(first)), curves, values)
-    choices = {"setting": setting, "optimizer": optimizer, "method": "none", "protocol": "published"}
-    config = {"optimizer": {"lr": lr}, "metrics": METRICS, "measure": {"every": 1}}
+    choices = {"setting": setting, "optimizer": optimizer, "method": method, "protocol": "published"}
+    config = {"optimizer": {"lr": lr}, "metrics": METRICS, "measure": {"every": 1}} | (config or {})
     key, count = uuid.uuid4().hex, len(first) + missing
     result = Result(folder, key, seed, count, choices, config, "compiled", "cpu", {}, "2025-01-01T00:00:00")
     write_block(result.block_folder, outcome, cpu_seconds=1.0)

@@ -1,15 +1,13 @@
-"""Rankings, what the report says of them, and the scorecard."""
+"""Rankings, and what the report says of them."""
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from cfbench.report import answer
 from cfbench.report.answer import cautions
-from cfbench.report.canvas import Palette
-from cfbench.report.figures import half_curves
 from cfbench.report.sections import Section
-from cfbench.run.outcome import Curve, Outcome
-from cfbench.thesis.scorecard import Scoring, scores
 from tests.report.made import evaluation
 
 SEEDS = np.arange(10) * 100.0  # what a seed adds to every learner, which only a paired test sees past
@@ -59,7 +57,8 @@ def test_pairs_are_matched_by_seed_and_leave_out_bad_ones(tmp_path):
     section = Section("s", "S", evaluations)
     [ranking] = section.rankings
     assert ranking.difference(0, 1) == (-1, -1, -1)
-    assert answer.ranks_table([section]).rows[0]["a"] == "1†"
+    assert answer.ranks_table([section]).rows[0]["a"] == "1† (1 diverged)"
+    assert answer.leaders_table([section]).rows[0]["Shared seeds"].text == "4"
 
 
 def test_a_reversal_between_groups_is_named(tmp_path):
@@ -72,42 +71,88 @@ def test_a_reversal_between_groups_is_named(tmp_path):
     assert (row["Against"], row["Kept"], row["Reversed"]) == ("one", "0 of 1", "b over a")
 
 
+def statuses(lost, count=20):
+    return ["diverged"] * lost + ["ok"] * (count - lost)
+
+
 @pytest.mark.parametrize(
-    ("mean", "seed", "verdict"),
+    ("lucky", "cell"),
     [
-        (3.61, 50, "within"),
-        (3.62, 50, "outside"),
-        (3.25, 50, "within"),
-        (3.24, 50, "outside"),
-        (3.43, 0, "not scored"),
+        ({"status": statuses(2)}, "1† (2 diverged)"),
+        ({"status": statuses(3)}, "no rank: 3 diverged"),
+        ({"status": ["unfinished"] * 17 + ["ok"] * 3}, "no rank: 17 unfinished"),
+        ({"mine": [np.nan, np.inf, np.nan] + [0] * 17}, "no rank: 3 without a value"),
+        ({"missing": 20}, "1† (20 not run)"),
     ],
 )
-def test_a_cell_is_held_to_its_tolerance_on_both_sides(tmp_path, mean, seed, verdict):
-    """Table 6.3 has 3.43 ± 0.18 for SGD."""
-    sgd = evaluation(tmp_path, "sgd", setting="mnist", seed=seed, relearning=[mean] * 500)
-    [score] = scores({Section("s", "S", [sgd]): Scoring(("6.3",), 1)})
-    assert (score.ours.mean, score.verdict) == (pytest.approx(mean), verdict)
+def test_a_learner_that_loses_more_than_a_tenth_of_its_seeds_is_not_ranked(tmp_path, lucky, cell):
+    noise = np.tile(NOISE, 2)
+    learners = {"lucky": {"mine": [0] * 20} | lucky, "a": {"mine": 1 + noise}, "b": {"mine": 2 - noise}}
+    found = [Section("s", "S", [evaluation(tmp_path, label, **own) for label, own in learners.items()])]
+    [ranks], [leaders], [(_, headline)] = (
+        answer.ranks_table(found).rows,
+        answer.leaders_table(found).rows,
+        answer.findings(found),
+    )
+    assert ranks["lucky"] == cell
+    if cell.startswith("no rank"):
+        assert (ranks["a"], leaders["Best mean"], leaders["Next"]) == ("1", "a", "b")
+        assert (
+            headline
+            == "By mine, a is best. One learner is left out for losing more than a tenth of the seeds."
+        )
+    else:
+        assert headline == "By mine, lucky† is best."
 
 
-def test_a_coarser_interval_stops_only_means_from_being_scored(tmp_path):
-    values = {"mean_pairwise_interference": [-76.75] * 500, "final_pairwise_interference": [170.77] * 500}
-    sgd = evaluation(tmp_path, "sgd", seed=50, **values)
-    sgd.result.config["metrics"] = {"pairwise_interference": {"every": 5}}
-    found = {
-        score.cell["metric"]: score for score in scores({Section("s", "S", [sgd]): Scoring(("6.4",), 1)})
-    }
-    assert [found[name].verdict for name in values] == ["not scored", "within"]
-    assert "intervals of 5" in found["mean_pairwise_interference"].obstacle
+@pytest.mark.parametrize(
+    ("count", "rank", "claim"),
+    [(3, "1?", "3 seeds are too few to tell the learners apart"), (6, "1=", "no difference is significant")],
+)
+def test_too_few_seeds_are_no_tie(tmp_path, count, rank, claim):
+    found = [
+        Section(
+            "s",
+            "S",
+            [evaluation(tmp_path, label, mine=sign * NOISE[:count]) for label, sign in (("a", 1), ("b", -1))],
+        )
+    ]
+    assert answer.findings(found) == [("S", f"By mine, {claim}.")]
+    assert answer.ranks_table(found).rows == [{"Where": "S", "Metric": "mine ↓", "a": rank, "b": rank}]
 
 
-def test_a_curve_stops_where_fewer_than_half_the_seeds_remain():
-    values = np.where(np.arange(4) <= np.arange(4)[:, None], 1.0, np.nan)  # 4, 3, 2 and then 1 seed
-    outcome = Outcome(np.arange(4), np.full(4, "ok"), {"phase_1/x": Curve(np.arange(1, 5), values)}, {})
-    assert half_curves(outcome)["phase_1/x"].steps.tolist() == [1, 2, 3]
+def drawn(draw, count):
+    """Three learners whose differences are near the edge of significance."""
+    return np.random.default_rng(draw).normal([[0], [0.5], [1]], size=(3, count))
 
 
-def test_an_optimizer_keeps_its_colour_whatever_it_is_drawn_with():
-    palette = Palette(["mine", "adam"])
-    colours = [look["color"] for look in palette.looks(["sgd", "momentum", "rmsprop", "adam", "mine"])]
-    assert len(set(colours)) == 5
-    assert [look["color"] for look in palette.looks(["mine", "adam"])] == [colours[4], colours[3]]
+@settings(max_examples=40, deadline=None)
+@given(st.integers(0, 2**32 - 1), st.integers(2, 25), st.data())
+def test_losing_seeds_never_improves_a_rank_unmarked(tmp_path_factory, draw, count, data):
+    folder, values = tmp_path_factory.mktemp("results"), drawn(draw, count)
+    loser, lost = data.draw(st.integers(0, 2)), data.draw(st.integers(1, 3) | st.integers(1, count))
+    worst = np.isin(range(count), np.argsort(-values[loser])[:lost])  # what flatters it most
+    how = data.draw(st.sampled_from(["diverged", "unfinished", "without a value"]))
+    whole = [evaluation(folder, label, mine=own) for label, own in zip("xyz", values, strict=True)]
+    status = np.where(worst, how.replace("without a value", "ok"), "ok")
+    damaged = evaluation(folder, "xyz"[loser], mine=np.where(worst, np.nan, values[loser]), status=status)
+    after = Section("s", "S", [*whole[:loser], damaged, *whole[loser + 1 :]])
+
+    cell, [(_, headline)] = answer.ranks_table([after]).rows[0][damaged.label], answer.findings([after])
+    assert f"{worst.sum()} {how}" in cell
+    assert cell.startswith("no rank") if 10 * worst.sum() > count else "†" in cell
+    assert damaged.label not in headline.replace(",", " ").split()  # it is there only with its mark
+    assert any(f"{worst.sum()} {how}" in caution for caution in cautions(after))  # a rival may gain too
+
+
+@settings(max_examples=25, deadline=None)
+@given(st.integers(0, 2**32 - 1), st.integers(2, 25))
+def test_an_interval_agrees_with_the_test_beside_it(tmp_path_factory, draw, count):
+    folder = tmp_path_factory.mktemp("results")
+    learners = [
+        evaluation(folder, label, mine=own) for label, own in zip("abc", drawn(draw, count), strict=True)
+    ]
+    rows = answer.pairs_table(Section("s", "S", learners)).rows
+    assert len(rows) == 3
+    for row in rows:
+        assert (row["Difference"].values[" high"] < 0) == (row["p"].values[""] < 0.05)

@@ -3,15 +3,20 @@
 import csv
 import html
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from cfbench.cli.main import main
 from cfbench.report.page import write_report
-from cfbench.report.sections import sweep_sections
+from cfbench.report.sections import Exhibit, Section, sweep_sections
+from cfbench.report.tables import Table, estimate_cell
+from cfbench.results.compute import compute
 from cfbench.tracking import join_sweep
-from tests.report.made import stored
+from tests.browser import browser  # noqa: F401
+from tests.report.made import RMSVE, evaluation, stored
+from tests.support import make_job
 
 HOSTILE = r"=a_b<script>&$\frac{"
 
@@ -63,7 +68,7 @@ def test_results_that_all_diverged(tmp_path):
         stored(tmp_path, lr=lr, status="diverged", mine=[np.nan, np.nan])
     text = words(report(tmp_path))
     assert "Nothing can be ranked" in text and "0 ok, 2 diverged" in text
-    assert "× marks where a seed diverged" in text
+    assert "Diverged seeds are counted" in text
 
 
 def test_a_partial_result_is_marked_and_filters_replace_the_report(tmp_path):
@@ -121,3 +126,130 @@ def test_bad_options_are_refused(tmp_path, capsys, option, message):
     assert main(["report", f"results_dir={tmp_path}", option]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "reports").exists()
+
+
+def sweep_with_lucky_seeds(folder):
+    """The step size with the least error has it on 3 seeds of 20."""
+    noise = np.random.default_rng(0).normal(size=(6, 20))
+    for lr, error, lost in [
+        (0.0001, 60, 0),
+        (0.0003, 50, 1),
+        (0.001, 33.4, 0),
+        (0.002, 20, 17),
+        (0.004, 0, 20),
+    ]:
+        noise = noise[:, ::-1] - noise.mean(1, keepdims=True)
+        names = [
+            f"{kind}_{metric}"
+            for metric in ("pairwise_interference", "rmsve", "activation_similarity")
+            for kind in ("mean", "final")
+        ]
+        values = dict(
+            zip(names, error + noise - 1000 * np.array([[1], [1], [0], [0], [0], [0]]), strict=True)
+        )
+        metrics = {name: {"better": "lower"} for name in ("pairwise_interference", "activation_similarity")}
+        status = ["diverged"] * lost + ["ok"] * (20 - lost)
+        stored(folder, lr=lr, status=status, config={"metrics": metrics | {"rmsve": RMSVE}}, **values)
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    sweep_with_lucky_seeds(folder)
+    with mock.patch("cfbench.tracking.log_report"):
+        report(folder)
+    return folder / "reports" / "results"
+
+
+def test_a_sweep_opens_with_what_was_swept_and_the_best_value(sweep):
+    page = (sweep / "index.html").read_text("utf-8")
+    assert "<h1>A sweep of optimizer.lr on mountain_car</h1>" in page
+    headline = words(re.search("<li>(.*?)</li>", page)[1])
+    assert headline.startswith("mountain_car. By final RMSVE")
+    assert "SGD lr=0.001 has the best mean, 33.40" in headline and "0.002" not in headline
+    assert "RMSVE. Root mean squared value error" in words(page)
+    assert "0.002" not in (sweep / "leaders.csv").read_text("utf-8").replace(",0.002", "")
+
+
+def test_every_export_marks_lost_seeds(sweep):
+    exports = [*sweep.glob("*.csv"), *sweep.glob("*.tex")]
+    assert len(exports) == 10
+    for path in exports:
+        assert "Leaves out seeds that diverged" in path.read_text("utf-8"), path.name
+
+
+def test_the_copy_for_mlflow_has_no_link(sweep):
+    copy = (sweep / ".mlflow.html").read_text("utf-8")
+    assert "<a " not in copy and "SGD lr=0.001 has the best mean" in copy
+
+
+def test_a_learner_that_is_told_of_task_ends_is_marked_everywhere(tmp_path):
+    stored(tmp_path, mine=[3, 4, 6])
+    for strength in (1, 2):
+        methods = {"replay": {"strength": 0.5}, "si": {"strength": strength}}
+        config = {"methods": methods, "told_of_task_ends": ["si"]}
+        stored(tmp_path, method="replay+si", config=config, mine=[1, 2, strength])
+    text = words(report(tmp_path))
+    assert "SGD replay+si si.strength=2‡" in text and "SGD none‡" not in text
+    assert not re.search(r"strength=\d(?!‡)", text)
+    exports = [
+        path for path in (tmp_path / "reports" / "results").iterdir() if path.suffix in (".csv", ".tex")
+    ]
+    assert len(exports) == 10
+    for path in exports:
+        assert "Is told when a task ends" in path.read_text("utf-8"), path.name
+
+
+def test_curves_that_are_left_out_name_the_key(tmp_path):
+    run = ["setting.episodes=2", "metrics=[rmsve]", "measure.every=end", f"results_dir={tmp_path}"]
+    compute(make_job(*run))
+    assert re.search(r"Curves is left out: [^<]* Set measure\.every", report(tmp_path))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_label_that_no_font_can_draw_gets_one_plain_warning(tmp_path, caplog):
+    stored(tmp_path, "优化器\ufdd0", mine=[1, 2])
+    assert "优化器" in report(tmp_path)
+    [warning] = caplog.records
+    assert warning.getMessage().startswith("No installed font has") and "\ufdd0" in warning.getMessage()
+
+
+def test_the_page_states_a_column_of_one_value_once_and_cuts_a_wide_table():
+    cells = {f"phase {number}": estimate_cell(1000.0 + number, 10) for number in range(8)}
+    rows = [
+        {"Group": "g", "Learner": "a", **cells, "Seeds": "5 ok"},
+        {"Group": "g", "Learner": "a", "Seeds": "5 ok"},
+    ]
+    table = Table("T", "", rows)
+    assert table.common == {"Group": "g", "Seeds": "5 ok"}
+    assert table.parts == [["Learner", *list(cells)[:4]], ["Learner", *list(cells)[4:]]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [800, 1024])
+def test_nothing_is_cut_off_in_a_narrow_window(browser, sweep, tmp_path, width):  # noqa: F811
+    phases = {f"phase_{number}_steps": np.arange(8) * 1000 + number for number in range(1, 9)}
+    learners = [
+        evaluation(
+            tmp_path,
+            label,
+            group,
+            mine=np.arange(8) ** place * -123.4,
+            **{name: values + place for name, values in phases.items()},
+        )
+        for group in ("one hidden layer", "two hidden layers")
+        for place, label in enumerate(
+            ["sgd", "momentum", "rmsprop", "adam", "shrink_and_perturb_with_replay_of_64"]
+        )
+    ]
+    study = Section("s", "Hidden layers on MNIST", learners, exhibits=(Exhibit("table", "Table"),))
+    browser.set_window_size(width, 900)
+    for page in (sweep / "index.html", write_report(tmp_path, "study", "A study", "", [study])):
+        browser.get(page.as_uri())
+        window, boxes = browser.execute_script("""
+            document.querySelectorAll("details").forEach(each => each.open = true);
+            const boxes = [document.documentElement, ...document.querySelectorAll(".scroll")];
+            return [innerWidth, boxes.map(box => [box.scrollWidth - box.clientWidth, box.innerText])];
+        """)
+        assert window == width and len(boxes) > 7
+        assert not [box for box in boxes if box[0] > 0]

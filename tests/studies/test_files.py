@@ -96,6 +96,11 @@ def test_each_extension_is_found_by_path_and_by_name(tmp_path, monkeypatch, file
         read_study("theirs")
 
 
+def test_labels_in_quotes_and_plain_numbers_stay_as_typed(tmp_path):
+    study = read(tmp_path, SMALL.replace("adam: {", '"off": {').replace("sgd: {", "0.9: {"))
+    assert [arm.label for arm in check_study(study).arms()] == ["0.9", "off"]
+
+
 def test_an_override_of_an_unknown_comparison_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"there is no comparison cra. Did you mean car\?"):
         read(tmp_path, SMALL, "study.comparisons.cra.select_by=final_rmsve")
@@ -112,6 +117,20 @@ def test_an_override_of_an_unknown_comparison_is_named(tmp_path):
         ("[1, 1e-3, 2**-18]", "0.1", "car.tune.optimizer.lr: must be a list"),
         ("{optimizer: sgd}", "sgd", "learners.sgd: must be overrides"),
         ("{optimizer: sgd}", "[optimizer=sgd]", "learners.sgd: must be overrides"),
+        ("adam: {", "off: {", 'line 9: YAML reads off as false. Put it in quotes, as in "off"'),
+        ("adam: {", "null: {", "YAML reads null as null. Put it in quotes"),
+        ("adam: {", "1.10: {", "YAML reads 1.10 as 1.1. Put it in quotes"),
+        ("  car:", "  010:", "YAML reads 010 as .*. Put it in quotes"),
+        (
+            "    select_by",
+            "    exhibits: [{kind: table, name: A, learners: [no]}]\n    select_by",
+            "reads no as false",
+        ),
+        (
+            "    select_by",
+            "    exhibits: [{kind: table, name: A, shows: []}]\n    select_by",
+            r"Did you mean show\?",
+        ),
         ("adam: {", "sgd: {", "line 9: .*duplicate key sgd"),
         ("{optimizer: sgd}", "{optimizer: sgd", r"mine.yaml, line \d+: is not valid YAML"),
         ("num_seeds: 2", "include: [mine.yaml]", "includes itself"),

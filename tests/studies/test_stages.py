@@ -109,7 +109,7 @@ def test_a_learner_without_a_good_seed_is_said_to_have_no_mean(tmp_path):
         ("2**-18", "-1", "optimizer.lr: must be greater than 0"),
         ("{optimizer: adam}", "{optimizer: adam, evaluation: {setting.episode: 2}}", "setting.episode"),
         ("{optimizer: adam}", "{optimizer: adam, lr: 1}", r"Did you mean optimizer.lr\?\n.* car/adam"),
-        ("mean_rmsve", "mean_rmse", "select_by: .*not 'mean_rmse'"),
+        ("mean_rmsve", "mean_rmse", "select_by: .* no mean_rmse. Did you mean mean_rmsve?"),
         ("    select_by: mean_rmsve\n", "", "select_by: must be"),
         ("mean_rmsve", "rmsve", "select_by: its jobs measure no rmsve. Did you mean mean_rmsve?"),
         ("    tune", "    rank: [final_rmse]\n    tune", "rank: .* Did you mean final_rmsve?"),

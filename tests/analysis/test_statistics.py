@@ -7,10 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cfbench.analysis.selection import Selection, Trial
-from cfbench.analysis.statistics import bootstrap, holm, t_test
-from cfbench.report.sections import Section
-from cfbench.thesis.hypotheses import Hypothesis, Quantity, hypotheses_table
-from tests.report.made import evaluation, stored
+from cfbench.analysis.statistics import bootstrap, holm, t_bounds, t_test
+from tests.report.made import stored
 
 
 @given(st.integers(0, 1000), st.sampled_from(["two-sided", "less", "greater"]))
@@ -19,6 +17,13 @@ def test_the_t_test_is_scipys_paired_one(seed, alternative):
     first[seed % 12] = np.nan
     expected = stats.ttest_rel(first, second, nan_policy="omit", alternative=alternative).pvalue
     assert t_test(first - second, alternative) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("alternative", ["two-sided", "less", "greater"])
+def test_the_interval_is_scipys_at_the_corrected_level(alternative):
+    values = np.random.default_rng(0).normal(size=7)
+    expected = stats.ttest_1samp(values, 0, alternative=alternative).confidence_interval(1 - 0.05 / 4)
+    assert t_bounds(values, 4, alternative)[1:] == pytest.approx(tuple(expected))
 
 
 def test_the_t_test_without_variance_or_seeds():
@@ -36,24 +41,6 @@ def test_the_bootstrap_agrees_with_the_normal_interval():
     mean, low, high = bootstrap(values)
     half = 1.96 * stats.sem(values)
     assert (mean - low, high - mean) == pytest.approx((half, half), rel=0.1)
-
-
-def test_hypotheses_are_one_sided_paired_and_corrected(tmp_path):
-    first, second = np.array([5.0, 7, 9, 12]), np.array([4.0, 5, 8, 10])
-    a, b = Quantity("a", ("mine",)), Quantity("b", ("mine", "retention"))
-    hypotheses = {
-        "H1": Hypothesis("", a, "greater", b),
-        "H2": Hypothesis("", a, "less", 1.0),
-        "H3": Hypothesis("", a, "different", Quantity("absent", ("mine",))),
-    }
-    evaluations = [
-        evaluation(tmp_path, "a", mine=first),
-        evaluation(tmp_path, "b", mine=second - 1, retention=[1] * 4),
-    ]
-    rows = hypotheses_table(Section("s", "S", evaluations), hypotheses).rows
-    expected = 3 * stats.ttest_rel(first, second, alternative="greater").pvalue
-    assert rows[0]["p"].values[""] == pytest.approx(expected)
-    assert [row["Verdict"] for row in rows] == ["holds", "not shown", "not tested"]
 
 
 def selection(folder, by, *trials):

@@ -1,0 +1,118 @@
+"""What figures draw, and how their axes read."""
+
+import colorsys
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from cfbench.analysis.ranking import Evaluation
+from cfbench.report.canvas import Palette, fit_scales, save, style
+from cfbench.report.figures import curves_plot, half_curves, intervals_plots, sensitivity_plot
+from cfbench.report.sections import Exhibit, Section, sweep_sections
+from cfbench.results.compute import compute
+from cfbench.run.outcome import Curve, Outcome
+from tests.report.made import evaluation, stored
+from tests.support import make_job
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [
+        ([40, 50, 490], "linear"),
+        ([40, 50, float("nan"), 510], "log"),
+        ([-40, 50, 990], "linear"),
+        ([-40, 50, 1010], "symlog"),
+        ([0.001, 0.002, 0.9], "linear"),
+    ],
+)
+def test_the_scale_follows_the_values(values, scale):
+    """An axis is compressed only where a few values would flatten the rest."""
+    figure = Figure()
+    figure.subplots().plot(values)
+    fit_scales(figure.axes)
+    assert figure.axes[0].get_yscale() == scale
+
+
+def test_a_curve_stops_where_fewer_than_half_the_seeds_remain():
+    values = np.where(np.arange(4) <= np.arange(4)[:, None], 1.0, np.nan)  # 4, 3, 2 and then 1 seed
+    outcome = Outcome(np.arange(4), np.full(4, "ok"), {"phase_1/x": Curve(np.arange(1, 5), values)}, {})
+    assert half_curves(outcome)["phase_1/x"].steps.tolist() == [1, 2, 3]
+
+
+def test_an_optimizer_keeps_its_colour_whatever_it_is_drawn_with():
+    palette = Palette(["mine", "adam"])
+    colours = [look["color"] for look in palette.looks(["sgd", "momentum", "rmsprop", "adam", "mine"])]
+    assert len(set(colours)) == 5
+    assert [look["color"] for look in palette.looks(["mine", "adam"])] == [colours[4], colours[3]]
+
+
+def test_lines_of_one_optimizer_differ_in_hue():
+    assert len({colorsys.rgb_to_hsv(*look["color"])[0] for look in Palette([]).looks(["sgd"] * 7)}) == 7
+
+
+def test_divergence_is_counted_in_a_panel_of_its_own(tmp_path):
+    learners = [
+        evaluation(tmp_path, "sgd", mine=[1, 2, 3]),
+        evaluation(tmp_path, "adam", mine=[1, np.nan, 3], status=["ok", "diverged", "diverged"]),
+    ]
+    figure = curves_plot(Exhibit("curves", "Curves"), learners, Palette([])).figure
+    curves, counts = figure.axes
+    assert (len(curves.lines), counts.get_ylabel()) == (2, "seeds diverged")
+    [staircase] = counts.lines
+    assert staircase.get_xydata().tolist() == [[0, 1], [2, 2]]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["SGD", "Adam (2 diverged)"]
+
+
+def test_intervals_say_why_a_row_is_empty_and_fit_a_page(tmp_path):
+    values = dict.fromkeys(["mine", "retention", "mean_rmsve", "final_rmsve", "mean_mine"], (1, 2))
+    learners = [
+        evaluation(tmp_path, "a long label " * 4, **values),
+        evaluation(tmp_path, "b", status="diverged", **values),
+    ]
+    [plot] = intervals_plots(Section("s", "S", learners), Palette(["b", learners[0].label]))
+    assert [text.get_text() for axes in plot.figure.axes for text in axes.texts] == [
+        "no rank: 2 diverged"
+    ] * 5
+    assert plot.figure.get_figwidth() <= 6.5
+
+
+@pytest.mark.parametrize("typed", [["0.0001", "0.001", "0.004"], ["2**-12", "2**-7.5", "2**-3"]])
+def test_a_swept_value_is_shown_as_it_was_typed(tmp_path, typed):
+    values = [2 ** float(text[3:]) if "**" in text else float(text) for text in typed]
+    [section] = sweep_sections([stored(tmp_path, lr=value, mine=[1, 2]) for value in values])
+    [axes] = sensitivity_plot(Exhibit("sensitivity", "S"), section.swept, Palette([])).figure.axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == typed
+    assert axes.get_xticks().tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("setting", "axis"),
+    [
+        ("mountain_car setting.episodes=2 metrics=[rmsve]", "episode"),
+        (
+            "permuted_mnist setting.tasks=2 setting.examples_per_task=20 metrics=[running_accuracy]",
+            "step",
+        ),
+    ],
+)
+def test_an_axis_says_what_the_settings_clock_counts(tmp_path, data_dir, setting, axis):
+    result = compute(
+        make_job(
+            *f"setting={setting} optimizer=sgd".split(), f"results_dir={tmp_path}", f"data_dir={data_dir}"
+        )
+    )
+    plot = curves_plot(Exhibit("curves", "Curves"), [Evaluation("sgd", result.choices, result)], Palette([]))
+    assert [axes.get_xlabel() for axes in plot.figure.axes] == [axis]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_character_that_our_font_lacks_is_taken_from_another(tmp_path):
+    """Matplotlib ships STIX, which has the script A. No font has a code point that is not a character."""
+    with style():
+        figure = Figure((1, 1))
+        label = figure.text(0, 0, "𝒜 \ufdd0 EWC‡")
+        assert save(figure, tmp_path / "figure") == {"\ufdd0"}
+    assert len(label.get_fontfamily()) > 1
+    assert any(text.get_text().startswith("‡ Is told") for text in figure.findobj(Text))
