@@ -8,11 +8,15 @@ from cfbench.run.outcome import STATUSES, Outcome
 
 
 class Estimate(NamedTuple):
+    """A mean over seeds, with its standard error."""
+
     mean: float
     sem: float  # NaN for a single seed
 
 
 class MeanCurve(NamedTuple):
+    """A curve's mean over seeds and its standard error, at each step that any seed reached."""
+
     steps: np.ndarray
     mean: np.ndarray
     sem: np.ndarray
@@ -20,6 +24,7 @@ class MeanCurve(NamedTuple):
 
 
 def seed_counts(outcome: Outcome) -> dict[str, int]:
+    """How many seeds ended each way, as `seeds_ok` and so on."""
     return {f"seeds_{status}": int((outcome.status == status).sum()) for status in STATUSES}
 
 

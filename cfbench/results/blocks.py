@@ -18,6 +18,7 @@ DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeEr
 
 
 def check_format(version: int, path: Path) -> None:
+    """Refuse a file from a later cfbench."""
     if version > FORMAT:
         raise ConfigError(
             f"results_dir: {path} has format {version}, and this cfbench reads up to {FORMAT}. Upgrade it."
@@ -25,6 +26,7 @@ def check_format(version: int, path: Path) -> None:
 
 
 def outcome_arrays(outcome: Outcome) -> dict:
+    """The arrays of a block, by name."""
     arrays: dict = {"format": FORMAT, "seeds": outcome.seeds, "status": outcome.status}
     arrays["series"] = np.bytes_(json.dumps([vars(series) for series in outcome.series.values()]))
     arrays |= {f"summary/{name}": values for name, values in outcome.summaries.items()}
@@ -34,6 +36,7 @@ def outcome_arrays(outcome: Outcome) -> dict:
 
 
 def write_block(folder: Path, outcome: Outcome, cpu_seconds: float) -> Path:
+    """Save an outcome under the name of its first and last seed."""
     seconds = np.full(len(outcome.seeds), cpu_seconds / len(outcome.seeds))
     path = folder / f"{outcome.seeds[0]}-{outcome.seeds[-1]}.npz"
     with atomic_write(path) as file:
@@ -53,6 +56,7 @@ def find_blocks(folder: Path, seeds: range) -> list[Path]:
 
 
 def read_block(path: Path) -> Outcome:
+    """The outcome in a block. One from before blocks held `series` has none."""
     with np.load(path) as file:
         named = [name.partition("/") for name in file.files]
         curves = [name for kind, _, name in named if kind == "curve"]
@@ -75,6 +79,9 @@ def block_seeds(path: Path) -> dict[int, float] | None:
             if file.zip is None or len(file.files) != entries or file.zip.testzip() is not None:
                 return None
             check_format(int(file["format"]), path)
+            curves = {name.removeprefix("curve/") for name in file.files if name.startswith("curve/")}
+            if not {"status", *(f"steps/{name}" for name in curves)} <= set(file.files):
+                return None
             return dict(zip(file["seeds"].tolist(), file["cpu_seconds"].tolist(), strict=True))
     except ConfigError:
         raise

@@ -9,7 +9,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 from cfbench.results.blocks import block_seeds, find_blocks, write_block
 from cfbench.results.job import Job
 from cfbench.results.result import Result
-from cfbench.results.store import find_result, new_result, save_record
+from cfbench.results.sources import check_unchanged
+from cfbench.results.store import find_result, mark_current, new_result, save_record
+from cfbench.run.rehearsal import rehearse
 from cfbench.run.threads import run_seeds
 
 SMALLEST_BLOCK = 50
@@ -28,6 +30,7 @@ def compute(
     folder = job.results_dir / "seeds" / job.key
     folder.mkdir(parents=True, exist_ok=True)
     with job_lock(folder, job.seeds):
+        mark_current(job)
         for path in find_blocks(folder, job.seeds):
             if block_seeds(path) is None:
                 path.unlink(missing_ok=True)
@@ -37,6 +40,9 @@ def compute(
         size = max(SMALLEST_BLOCK, job.engine.stack_size * job.engine.workers)
         if not earlier and not seeds:
             save_record(result)
+        if seeds and job.engine.name == "compiled":  # so that compiling is not counted as the seeds' time
+            metrics = job.experiment.metrics
+            rehearse(job.experiment, job.engine, [name for name in metrics if not metrics[name].is_summary])
         for start in range(0, len(seeds), size):
             result = _compute_block(job, result, seeds[start : start + size], len(seeds) - start, on_progress)
             if not earlier and start == 0:
@@ -63,8 +69,10 @@ def is_running(result: Result) -> bool:
 def _compute_block(
     job: Job, result: Result, seeds: list[int], left: int, on_progress: Callable[[float], None]
 ) -> Result:
+    check_unchanged(job.identity.modules)
     began = time.process_time()
     outcome = run_seeds(
         job.experiment, job.engine, seeds, lambda done: on_progress(len(job.seeds) - left + done)
     )
+    check_unchanged(job.identity.modules)  # an import within a function may have met an edited file
     return result.with_block(write_block(result.block_folder, outcome, time.process_time() - began))

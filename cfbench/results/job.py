@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from cfbench.engines.base import Engine
-from cfbench.results.key import result_key
+from cfbench.results.key import Identity, identify
 from cfbench.run.experiment import Experiment
 
 
 @dataclass(frozen=True)
 class Job:
+    """What to run, for which seeds, and where to keep it."""
+
     experiment: Experiment
     engine: Engine
     seeds: range
@@ -21,9 +23,16 @@ class Job:
     choices: dict[str, str]  # the option taken from each config group, such as optimizer: adam
 
     @cached_property
+    def identity(self) -> Identity:
+        """Its key and the code behind that, as they were when first asked for."""
+        return identify(self.experiment, self.engine)
+
+    @property
     def key(self) -> str:
-        return result_key(self.experiment, self.engine)
+        """A hash of all that affects a seed's result."""
+        return self.identity.key
 
     @property
     def id(self) -> str:
+        """The name of its record."""
         return f"{self.key}-{self.seeds.start}-{len(self.seeds)}"

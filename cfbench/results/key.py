@@ -1,52 +1,267 @@
-"""The key under which results are kept: a hash of everything that affects them."""
+"""The key under which results are kept: a hash of the config, the data and the code that runs.
+
+Code in a module counts by its file (see `sources`). A closure, and whatever a notebook or main script
+defines, counts by its bytecode and the values that it refers to. A pickle would not do for those, since it
+holds cell numbers and random ids, and so differs after every restart.
+"""
 
 import dataclasses
+import dis
 import hashlib
-import json
-from collections.abc import Mapping
+import sys
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 from cfbench.engines.base import Engine
-from cfbench.results.sources import is_library, source_digest
+from cfbench.results.sources import absolute, is_library, module_digests, modules_under
 from cfbench.run.experiment import Experiment
+from cfbench.settings.base import Setting, clear_caches
 from cfbench.target import Target
 
-REVISION = 1  # raise it with any correction that changes a result, so that none is reused
+ALWAYS_RUN = ("engines", "run")  # the folders that every result depends on
+
+_SETTING_CODE: dict[str, str] = {}  # the digest that each piece of settings' code had when last seen
+
+
+class Identity(NamedTuple):
+    """A result's key, and the digest of each module that went into it."""
+
+    key: str
+    modules: dict[str, str]
+
+
+def identify(experiment: Experiment, engine: Engine) -> Identity:
+    """Seeds are left out, so jobs share the seeds they have in common. Engines round differently.
+
+    Raises:
+        ConfigError: The data are wrong, or this Python holds other code than the files do.
+    """
+    _drop_outdated_caches(experiment.setting)
+    description = Description()
+    facts = [engine.name, engine.device, description.of_config([type(engine), experiment])]
+    description.named.update(name for folder in ALWAYS_RUN for name in modules_under(folder))
+    modules = description.modules()
+    return Identity(_hash([facts, modules, experiment.setting.fingerprint()])[:20], modules)
 
 
 def result_key(experiment: Experiment, engine: Engine) -> str:
-    """Seeds are left out, so jobs share the seeds they have in common. Engines round differently."""
-    facts = [REVISION, engine.name, engine.device, experiment.setting.fingerprint(), _facts(experiment)]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
+    """The key alone."""
+    return identify(experiment, engine).key
 
 
-def _facts(value: Any) -> Any:
-    if isinstance(value, Target):
-        return [_code(value.source), _facts(value.arguments)]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # A field at its default is left out, so that a new option does not orphan older results.
-        fields = [field for field in dataclasses.fields(value) if getattr(value, field.name) != field.default]
-        return [_code(type(value)), {field.name: _facts(getattr(value, field.name)) for field in fields}]
-    if isinstance(value, Mapping):
-        return {str(key): _facts(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_facts(item) for item in value]
-    if isinstance(value, Path):
-        return "file"  # the setting's fingerprint covers what is in it, wherever it lies
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, str | int | float | None):
-        return value
-    if callable(value):
-        return _code(value)
-    import cloudpickle
-
-    return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+def code_digest(code: Any) -> str:
+    """A hash of a class, function or `Target`, and of all the code that it may run."""
+    description = Description()
+    described = description.of_target(code if isinstance(code, Target) else Target(code))
+    return _hash([described, description.modules()])
 
 
-def _code(source: Any) -> str:
-    target = Target(source)
-    if target.name.startswith("cfbench."):
-        return target.name.rpartition(".")[2]  # moving our own code changes no result
-    return target.name if is_library(target.name) else f"{target.name} {source_digest(target.load())}"
+class Description:
+    """Turns configs and code into nested lists of plain values, and notes the modules that they name."""
+
+    def __init__(self) -> None:
+        self.named: set[str] = set()
+        self.packages: set[str] = set()  # those of `_target_`s, which count even where they are installed
+        self.code: dict[str, Target] = {}  # each class and function in the config, by name
+
+    def modules(self) -> dict[str, str]:
+        """The digests of the modules named so far, and of those that they import."""
+        return module_digests(self.named, self.packages)
+
+    def of_config(self, value: Any, in_setting: bool = False) -> Any:
+        """Describe an experiment or a part of one."""
+        inner = partial(self.of_config, in_setting=in_setting or isinstance(value, Setting))
+        match value:
+            case Target():
+                arguments = sorted(value.arguments.items())
+                return [self.of_target(value), [[name, inner(item)] for name, item in arguments]]
+            case Mapping() if "_target_" in value:
+                others = {key: item for key, item in value.items() if key != "_target_"}
+                return inner(Target(value["_target_"], others))
+            case Mapping():
+                return [[inner(key), inner(item)] for key, item in value.items()]
+            case list() | tuple():
+                return [inner(item) for item in value]
+            case Path():  # a setting's fingerprint covers what is in its files, wherever they lie
+                return "file" if in_setting else str(value)
+            case float() if value.is_integer():
+                return int(value)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            if isinstance(value, Experiment):
+                fields["metrics"] = sorted(value.metrics.items())
+            return [inner(type(value)), inner(fields)]
+        return self.of_target(Target(value)) if callable(value) else self._of_object(value)
+
+    def of_target(self, target: Target) -> Any:
+        """Describe a target's code, without its arguments."""
+        self.code[target.name] = target
+        if isinstance(target.source, str):
+            self.named.add(target.source.replace(":", "."))
+            if is_library(target.source):  # not loaded, since it may import PyTorch
+                return target.source
+        if module := _home_module(target.load()):
+            self.packages.add(module.partition(".")[0])
+        return self._of_object(target.load())
+
+    def _of_object(self, value: Any, within: tuple[int, ...] = ()) -> Any:
+        if isinstance(value, bytes):  # perhaps a whole data set
+            return hashlib.sha256(value).hexdigest()
+        if isinstance(value, str | int | float | complex | None) or value is ...:
+            return value
+        if isinstance(value, ModuleType):
+            self.named.add(value.__name__)
+            return value.__name__
+        if module := _home_module(value):
+            self.named.add(module)
+            return f"{module}.{value.__qualname__}"
+        if id(value) in within:
+            return within.index(id(value))
+        inner = partial(self._of_object, within=(*within, id(value)))
+        if isinstance(value, set | frozenset):
+            return sorted(map(inner, value), key=repr)
+        if isinstance(value, FunctionType):
+            value = _unwrapped(value)
+            self.named.update(_modules_reached(value))
+        return [inner(part) for part in _parts(value)]
+
+
+def _drop_outdated_caches(setting: Setting) -> None:
+    """Settings keep data and episodes by their config, which an edit to a policy or data set leaves alone."""
+    description = Description()
+    description.of_config(setting)
+    now = {name: code_digest(target) for name, target in description.code.items()}
+    if any(_SETTING_CODE.get(name, digest) != digest for name, digest in now.items()):
+        clear_caches()
+    _SETTING_CODE.update(now)
+
+
+def _hash(description: Any) -> str:
+    return hashlib.sha256(ascii(description).encode()).hexdigest()
+
+
+def _home_module(code: Any) -> str | None:
+    """The module, if any, whose file defines this very object under its name."""
+    module = sys.modules.get(getattr(code, "__module__", None) or "")
+    if module is None or module.__name__ in ("__main__", "__mp_main__") or module.__spec__ is None:
+        return None
+    found: Any = module
+    for name in getattr(code, "__qualname__", "<instance>").split("."):
+        found = getattr(found, name, None)
+    return module.__name__ if found is code else None
+
+
+def _parts(value: Any) -> list[Any]:
+    match value:
+        case list() | tuple():
+            return list(value)
+        case dict():
+            return list(value.items())
+        case CodeType():
+            return _code_parts(value)
+        case FunctionType():
+            return _function_parts(value)
+        case type():
+            return [value.__name__, value.__bases__, _members(value)]
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget, value.fset]
+        case cached_property():
+            return [value.func]
+    return _data_parts(value)
+
+
+def _data_parts(value: Any) -> list[Any]:
+    """The recipe that pickle would follow."""
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+        return [str(value.dtype), value.detach().cpu().double().numpy()]  # its own holds an address
+    try:
+        recipe = value.__reduce_ex__(4)
+    except TypeError:  # an open file or a lock, which says nothing about the code
+        return [type(value).__name__]
+    if isinstance(recipe, str):  # only a name, as from a function under `functools.cache`
+        return [recipe, getattr(value, "__wrapped__", None)]
+    return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+
+
+def _code_parts(code: CodeType) -> list[Any]:
+    """Its instructions, without what docstrings and line numbers leave in them."""
+    bytecode = dis.Bytecode(code)
+    kept = [each for each in bytecode if each.opname not in ("NOP", "EXTENDED_ARG")]
+    for load, store in pairwise(list(kept)):
+        if store.opname == "STORE_NAME" and store.argval in ("__doc__", "__firstlineno__"):
+            kept = [each for each in kept if each not in (load, store)]
+    place = partial(bisect_left, [each.offset for each in kept])
+
+    def argument(each: dis.Instruction) -> Any:
+        if each.opcode in dis.hasconst:
+            return code.co_consts[each.arg or 0]
+        return place(each.argval) if each.opcode in dis.hasjrel else each.argrepr or each.arg
+
+    handlers = [list(map(place, entry[:3])) for entry in bytecode.exception_entries]  # type: ignore[attr-defined]
+    signature = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags]
+    return [signature, [(each.opname, argument(each)) for each in kept], handlers]
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    code, scope = function.__code__, function.__globals__
+    names = [each.argval for each in _instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    used = {name: scope[name] for name in names if name in scope}
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [code, function.__defaults__, function.__kwdefaults__, cells, used]
+
+
+def _modules_reached(function: FunctionType) -> Iterator[str]:
+    """What a function imports, and the dotted names such as `mylib.util.scale` that it reads."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+    steps = [each for each in _instructions(function.__code__) if each.opname != "EXTENDED_ARG"]
+    dotted = imported = ""
+    for place, each in enumerate(steps):
+        if each.opname == "IMPORT_NAME":
+            dots = "." * steps[place - 2].argval
+            yield (imported := absolute(dots + each.argval, scope.get("__package__")))
+        elif each.opname == "IMPORT_FROM":
+            yield f"{imported}.{each.argval}"
+        elif each.opname in ("LOAD_ATTR", "LOAD_METHOD") and dotted:
+            yield (dotted := f"{dotted}.{each.argval}")
+        else:
+            read = scope.get(each.argval) if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else None
+            dotted = read.__name__ if isinstance(read, ModuleType) else ""
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
+def _members(cls: type) -> dict[str, Any]:
+    """Its own methods and attributes, without Python's bookkeeping."""
+    members = {name: _unwrapped(member) for name, member in vars(cls).items()}
+    return {
+        name: member
+        for name, member in sorted(members.items())
+        if (isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")))
+        and member is not _unwrapped(getattr(super(cls, cls), name, cls))
+    }
+
+
+def _unwrapped(member: Any) -> Any:
+    """PyTorch wraps an optimizer's `step` when it is first used, which must not count as an edit."""
+    while isinstance(member, FunctionType) and is_library(member.__globals__.get("__name__", "")):
+        if not hasattr(member, "__wrapped__"):
+            break
+        member = member.__wrapped__
+    return member

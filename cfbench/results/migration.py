@@ -1,11 +1,43 @@
-"""Describing the curves and summaries of blocks stored without `series`. Only here are names parsed."""
+"""Reading what earlier versions stored in today's terms. Only here are the names of series parsed."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from cfbench.run.outcome import Kind, Outcome, Series, step_count
 from cfbench.settings.base import Axis
+
+# Keys that say which seeds to run, where and how fast, and leave each seed's result alone.
+INCIDENTAL = ("seed", "num_seeds", "results_dir", "data_dir", "setting.data_dir", "rerun", "threads")
+# Keys that older records lack, with the values that mean what their absence did. Null and empty always do.
+ADDED_KEYS: dict[str, tuple[Any, ...]] = {}
+
+
+def config_digest(config: Mapping[str, Any]) -> str:
+    """A hash of a record's config that is the same whichever version of the code it was run with."""
+    kept = {
+        key: _comparable(key, value)
+        for key, value in flatten(config)
+        if key not in INCIDENTAL and value not in (None, [], *ADDED_KEYS.get(key, ()))
+    }
+    return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A config's values under dotted keys."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _comparable(key: str, value: Any) -> Any:
+    if key.endswith("_target_") and str(value).startswith("cfbench."):
+        return value.rpartition(".")[2]  # it may have moved to another module
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def with_series(outcome: Outcome, config: Mapping[str, Any]) -> Outcome:

@@ -1,7 +1,8 @@
-"""A stored job, as far as its files go."""
+"""A stored job, as far as its files go, and results as tidy tables."""
 
+import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +12,16 @@ import numpy as np
 
 from cfbench.results.averages import mean_summaries, seed_counts
 from cfbench.results.blocks import block_seeds, find_blocks, read_block
-from cfbench.results.migration import with_series
+from cfbench.results.migration import INCIDENTAL, flatten, with_series
 from cfbench.run.outcome import Outcome, concatenate
 
 if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger(__name__)
+
+
+ALWAYS_SHOWN = ("setting", "optimizer", "optimizer.lr", "method", "protocol")
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,34 +38,41 @@ class Result:
     device: str
     provenance: dict[str, str]
     created: str  # ISO 8601, UTC; a rerun renews it
+    superseded: bool = False  # its config has since been run with other code or data; set by `all_results`
 
     @property
     def id(self) -> str:
+        """The name of its record, which is the `job` column of tables."""
         return f"{self.key}-{self.seed}-{self.num_seeds}"
 
     @property
     def seeds(self) -> range:
+        """The seeds that the job asked for."""
         return range(self.seed, self.seed + self.num_seeds)
 
     @property
     def block_folder(self) -> Path:
+        """Where the blocks of its key lie, which other jobs may share."""
         return self.results_dir / "seeds" / self.key
 
     @property
     def params(self) -> dict[str, Any]:
         """The config under dotted keys, with each group's choice and the engine and device that ran."""
-        return dict(_flatten(self.config)) | self.choices | {"engine": self.engine, "device": self.device}
+        return dict(flatten(self.config)) | self.choices | {"engine": self.engine, "device": self.device}
 
     @property
     def missing_seeds(self) -> list[int]:
+        """The seeds that no undamaged block holds."""
         return [seed for seed in self.seeds if seed not in self._stored]
 
     @property
     def complete(self) -> bool:
+        """Whether every seed is stored."""
         return len(self._stored) == self.num_seeds
 
     @property
     def cpu_seconds(self) -> float:
+        """The processor time that its stored seeds took."""
         return sum(seconds for _, seconds in self._stored.values())
 
     @cached_property
@@ -94,9 +105,7 @@ class Result:
 
     def to_frame(self, curves: bool = False) -> "pd.DataFrame":
         """A tidy table with a row for each seed and summary or, with `curves`, each point of each curve."""
-        from cfbench.results.frames import tidy
-
-        return tidy([self], curves)
+        return _table([self], [self.outcome], curves)
 
     def __repr__(self) -> str:
         """Plain text, which a notebook shows as it is."""
@@ -124,9 +133,75 @@ class Result:
         return {seed: (path, seconds) for seed, seconds in (seeds or {}).items() if seed in self.seeds}
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def each_seed_once(results: Sequence[Result], curves: bool, superseded: bool = False) -> "pd.DataFrame":
+    """A row for each job, seed and summary or, with `curves`, each point of each curve.
+
+    So that no mean counts a seed twice, one that jobs share stands only under the last, and superseded
+    results are left out with a warning. With `superseded` they stay, and a column of that name marks them.
+    """
+    if not superseded and (count := sum(result.superseded for result in results)):
+        log.warning(
+            "Left out %d job(s) whose config has since been run with other code or data. "
+            "load_results(..., superseded=True) includes them.",
+            count,
+        )
+        results = [result for result in results if not result.superseded]
+    owners = {(result.key, seed): result.id for result in results for seed in result.seeds}
+    outcomes = [
+        result.outcome.take(
+            np.array([owners[result.key, seed] == result.id for seed in result.outcome.seeds.tolist()], bool)
+        )
+        for result in results
+    ]
+    table = _table(results, outcomes, curves)
+    if superseded:
+        table.insert(1, "superseded", table.job.isin([result.id for result in results if result.superseded]))
+    return table
+
+
+def _table(results: Sequence[Result], outcomes: Sequence[Outcome], curves: bool) -> "pd.DataFrame":
+    import pandas as pd
+
+    params = [{key: _cell(value) for key, value in result.params.items()} for result in results]
+    jobs = pd.DataFrame(params, columns=list(dict.fromkeys([*ALWAYS_SHOWN, *_differing(params)])))
+    jobs.insert(0, "job", [result.id for result in results])
+    rows = [_curve_rows(outcome) if curves else _summary_rows(outcome) for outcome in outcomes]
+    return pd.concat(
+        [jobs.iloc[np.repeat(range(len(rows)), list(map(len, rows)))].reset_index(drop=True),
+         pd.concat(rows, ignore_index=True)],
+        axis=1,
+    )  # fmt: skip
+
+
+def _differing(params: list[dict[str, Any]]) -> Iterator[str]:
+    """Keys with several values, and keys that only some of the jobs with one option have."""
+    for key in dict.fromkeys(key for job in params for key in job if key not in INCIDENTAL):
+        group = key.partition(".")[0]
+        having, lacking = ({job.get(group) for job in params if (key in job) is has} for has in (True, False))
+        if len({job[key] for job in params if key in job}) > 1 or (having & lacking) - {None}:
+            yield key
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list) else value
+
+
+def _summary_rows(outcome: Outcome) -> "pd.DataFrame":
+    import pandas as pd
+
+    wide = pd.DataFrame({"seed": outcome.seeds, "status": outcome.status, **outcome.summaries})
+    return wide.melt(["seed", "status"], var_name="metric").astype({"value": float})
+
+
+def _curve_rows(outcome: Outcome) -> "pd.DataFrame":
+    import pandas as pd
+
+    frames = []
+    for name, curve in outcome.curves.items():
+        seed, point = np.nonzero(~np.isnan(curve.values))
+        columns = {"seed": outcome.seeds[seed], "status": outcome.status[seed], "metric": name}
+        frames.append(
+            pd.DataFrame({**columns, "step": curve.steps[point], "value": curve.values[seed, point]})
+        )
+    types = {"seed": int, "status": str, "metric": str, "step": int, "value": float}
+    return pd.concat(frames) if frames else pd.DataFrame(columns=list(types)).astype(types)

@@ -3,18 +3,30 @@
 import dataclasses
 import json
 import logging
+import platform
+import subprocess
 import tempfile
+from collections import defaultdict
 from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from cfbench.atomic import atomic_write
 from cfbench.errors import ConfigError
 from cfbench.results.blocks import FORMAT, check_format
 from cfbench.results.job import Job
-from cfbench.results.provenance import provenance
+from cfbench.results.migration import config_digest
 from cfbench.results.result import Result
 
 log = logging.getLogger(__name__)
+
+PACKAGES = ("cfbench", "numpy", "numba", "torch", "torchvision", "gymnasium", "hydra-core", "mlflow")
+
+
+_RECORD = TypeAdapter(Result)
 
 
 def check_writable(results_dir: Path) -> None:
@@ -30,25 +42,29 @@ def check_writable(results_dir: Path) -> None:
 
 def find_result(results_dir: Path, job_id: str) -> Result | None:
     """A job's result, which may lack seeds. None if its record is absent or damaged."""
-    path = results_dir / "jobs" / f"{job_id}.json"
-    try:
-        record = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except ValueError:
-        log.warning("%s is damaged. Running its job again restores it.", path)
-        return None
-    check_format(record.pop("format"), path)
-    return Result(results_dir, **record)
+    result = _read_record(results_dir / "jobs" / f"{job_id}.json")
+    return result if result and result.id == job_id else None
 
 
 def all_results(results_dir: Path) -> list[Result]:
-    """Every job that has a record, oldest first."""
-    found = (find_result(results_dir, path.stem) for path in (results_dir / "jobs").glob("*.json"))
-    return sorted(filter(None, found), key=lambda result: (result.created, result.id))
+    """Every job that has a record, once and oldest first, with those marked that are `superseded`."""
+    found: dict[str, Result] = {}
+    for path in sorted((results_dir / "jobs").glob("[!.]*.json")):
+        if (result := _read_record(path)) and (path.stem == result.id or result.id not in found):
+            found[result.id] = result  # a copy under another name counts only for want of the original
+    return _mark_superseded(results_dir, sorted(found.values(), key=lambda each: (each.created, each.id)))
+
+
+def mark_current(job: Job) -> None:
+    """Note the key that the job's config has now, which after an undone edit is an old one."""
+    path = job.results_dir / "current" / config_digest(job.config)
+    if _noted_key(path) != job.key:
+        with atomic_write(path) as file:
+            file.write(job.key.encode())
 
 
 def require_results(results_dir: Path) -> list[Result]:
+    """Like `all_results`, but a folder without any is the user's mistake."""
     if results := all_results(results_dir):
         return results
     raise ConfigError(
@@ -73,7 +89,75 @@ def new_result(job: Job) -> Result:
 
 
 def save_record(result: Result) -> None:
+    """Write a job's record, or replace it."""
     record = {"format": FORMAT, **dataclasses.asdict(result)}
-    del record["results_dir"]  # the folder may be moved
+    del record["results_dir"], record["superseded"]  # the folder may be moved, and other jobs may follow
     with atomic_write(result.results_dir / "jobs" / f"{result.id}.json") as file:
         file.write(json.dumps(record, indent=1).encode())
+
+
+def _read_record(path: Path) -> Result | None:
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record["format"], path)
+        result = _RECORD.validate_python(record | {"results_dir": path.parents[1]})
+        if result.num_seeds > 0 and result.choices.keys() >= {"setting", "optimizer", "protocol"}:
+            return result
+    except FileNotFoundError:
+        return None
+    except ConfigError:
+        raise
+    except (ValueError, TypeError, KeyError, IsADirectoryError):
+        pass
+    log.warning("%s is damaged. Running its job again restores it.", path)
+    return None
+
+
+def _mark_superseded(results_dir: Path, results: list[Result]) -> list[Result]:
+    """Of the keys that one config has had, the one last asked for is current, or else the newest."""
+    digests = [config_digest(result.config) for result in results]
+    keys: dict[str, list[str]] = defaultdict(list)
+    for digest, result in zip(digests, results, strict=True):
+        keys[digest].append(result.key)
+    current, outdated = set(), set()
+    for digest, own in keys.items():
+        if len(set(own)) > 1:
+            noted = _noted_key(results_dir / "current" / digest)
+            key = noted if noted in own else own[-1]
+            current.add(key)
+            outdated.update(own)
+    outdated -= current
+    return [dataclasses.replace(result, superseded=result.key in outdated) for result in results]
+
+
+def _noted_key(path: Path) -> str:
+    try:
+        return path.read_text("ascii", "replace")
+    except FileNotFoundError:
+        return ""
+
+
+@cache
+def provenance() -> dict[str, str]:
+    """The versions and commits that make results in this process."""
+    facts = {"python": platform.python_version(), "platform": platform.platform()}
+    facts |= {package: metadata.version(package) for package in PACKAGES}
+    commits = {"git_commit": _own_commit(), "working_folder_commit": _commit(Path.cwd())}
+    return facts | {name: commit for name, commit in commits.items() if commit}
+
+
+def _own_commit() -> str | None:
+    """From the checkout, or from pip's note of a git install. A plain wheel has only its version."""
+    checkout = Path(__file__).parents[2]
+    if (checkout / ".git").exists():
+        return _commit(checkout)
+    origin = json.loads(metadata.distribution("cfbench").read_text("direct_url.json") or "{}")
+    return origin.get("vcs_info", {}).get("commit_id")
+
+
+def _commit(folder: Path) -> str | None:
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -10,7 +10,6 @@ import numpy as np
 
 from cfbench.engines.base import Learner
 from cfbench.metrics.base import Metric
-from cfbench.metrics.performance import accuracy
 from cfbench.run.experiment import Experiment
 from cfbench.run.outcome import OK, Curve, Outcome, Series, step_count
 from cfbench.run.readings import Readings, by_label
@@ -135,15 +134,20 @@ def expected_series(experiment: Experiment) -> Expected:
         if metric.is_summary:
             found.append(_of_the_run(experiment, name, name, first.axis))
             continue
-        by_task = metric.function.load() is accuracy
+        by_task = _is_built_in(metric) and metric.function.name.endswith(".accuracy")
         labels = [f"accuracy_task_{task + 1}" for task in range(tasks)] if by_task else [name]
         for (number, phase), label in itertools.product(enumerate(phases, start=1), labels):
             curve = _curve(experiment, name, label, phase, number, first.axis)
             found.append(replace(curve, kind="final"))
             found += [curve] * (curve.every != "end" or first.length is not None)
             found += [replace(curve, kind="mean")] * _is_averaged(curve)
-    ours = (metric.function.name.startswith("cfbench.metrics.") for metric in experiment.metrics.values())
-    return Expected({series.name: series for series in found}, all(ours))
+    return Expected(
+        {series.name: series for series in found}, all(map(_is_built_in, experiment.metrics.values()))
+    )
+
+
+def _is_built_in(metric: Metric) -> bool:
+    return metric.function.name.startswith("cfbench.metrics.")
 
 
 def _curve(experiment: Experiment, name: str, label: str, phase: str, number: int, axis: Axis) -> Series:

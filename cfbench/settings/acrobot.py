@@ -8,9 +8,8 @@ from pydantic.dataclasses import dataclass
 
 from cfbench.schema import CHECKED, Seed
 from cfbench.settings.episodes import Episodes
-from cfbench.settings.prediction import ValuePrediction
+from cfbench.settings.prediction import ValuePrediction, visited_states
 from cfbench.settings.states import States
-from cfbench.settings.visited import cached_states, sample_visited
 
 PROBES = 180
 STATE_LIMITS = np.pi * np.array([1, 1, 4, 9])  # θ1, θ2, ω1, ω2
@@ -44,8 +43,7 @@ class Acrobot(ValuePrediction):
         return Episodes.costing_one_a_step(*acrobot.roll_out(starts, self.policy == "published"))
 
     def draw_test_states(self) -> States:
-        name = f"acrobot-{self.policy}-{self.test_seed}"
-        return cached_states(name, 6, lambda: sample_visited(self.draw_starts, self.roll_out, self.test_seed))
+        return visited_states(self, f"acrobot-{self.policy}-{self.test_seed}", Acrobot)
 
     def draw_probe_states(self) -> States:
         """Uniform states advanced by one step, without those that the step makes terminal."""

@@ -1,14 +1,17 @@
 """What every setting gives the experiment loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
 from cfbench.settings.examples import Error, Examples, Problem, Stretch
 
 Axis = Literal["step", "episode"]
+Cached = TypeVar("Cached", bound=Callable[..., Any])
+
+_CACHED: list[Any] = []
 
 
 class Phase(ABC):
@@ -79,3 +82,15 @@ class Setting(ABC):
 
     @abstractmethod
     def stream(self, seeds: Sequence[int]) -> Iterator[Phase]: ...
+
+
+def until_code_changes(cached: Cached) -> Cached:
+    """Mark a function with a `cache_clear` whose results may depend on a user's code."""
+    _CACHED.append(cached)
+    return cached
+
+
+def clear_caches() -> None:
+    """Forget the data and episodes that settings keep in memory, once their code has changed."""
+    for cached in _CACHED:
+        cached.cache_clear()

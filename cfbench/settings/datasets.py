@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from cfbench.errors import ConfigError
+from cfbench.settings.base import until_code_changes
 from cfbench.settings.examples import digest
 from cfbench.settings.nested import made
 from cfbench.target import Target
@@ -33,6 +35,7 @@ class Images:
         return flat / np.float32(255) if self.pixels.dtype == np.uint8 else flat
 
 
+@until_code_changes
 @lru_cache(maxsize=4)
 def load_images(dataset: Target, data_dir: Path, train: bool = True) -> Images:
     """Gather every example of a data set's training or test part."""
@@ -89,18 +92,31 @@ def _open(dataset: Target, root: Path, train: bool) -> Any:
 
 
 def _gather(dataset: Any) -> Images:
-    pairs = [dataset[row] for row in range(len(dataset))]
-    try:
-        pixels = np.stack([_as_array(image) for image, _ in pairs])
-        labels = np.array([np.asarray(label).item() for _, label in pairs])
+    # Each item is copied before the next is asked for, since a data set may reuse its arrays.
+    pairs = [_copied(dataset[row]) for row in range(len(dataset))]
+    with _blaming_items():
+        pixels = np.stack([image for image, _ in pairs])
+        labels = np.array([label for _, label in pairs])
         if not np.isfinite(pixels).all() or (labels % 1 != 0).any() or labels.min() < 0:
             raise ValueError("an input is not finite, or a class is not a whole number from 0")
+    return Images(pixels, labels.astype(np.int64))
+
+
+def _copied(item: Any) -> tuple[np.ndarray, Any]:
+    with _blaming_items():
+        image, label = item
+        return _as_array(image).copy(), np.asarray(label).item()
+
+
+@contextlib.contextmanager
+def _blaming_items() -> Iterator[None]:
+    try:
+        yield
     except (TypeError, ValueError) as error:
         raise ConfigError(
             f"setting.dataset: {error}. Each item must be a pair of an image, array or tensor and a class "
             "number, with all inputs of one shape; a `transform` can resize them."
         ) from error
-    return Images(pixels, labels.astype(np.int64))
 
 
 def _as_array(image: Any) -> np.ndarray:

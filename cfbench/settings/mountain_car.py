@@ -7,9 +7,8 @@ from pydantic.dataclasses import dataclass
 
 from cfbench.schema import CHECKED, Seed
 from cfbench.settings.episodes import Episodes
-from cfbench.settings.prediction import ValuePrediction
+from cfbench.settings.prediction import ValuePrediction, visited_states
 from cfbench.settings.states import States
-from cfbench.settings.visited import cached_states, sample_visited
 
 GRID = 6
 
@@ -40,8 +39,7 @@ class MountainCar(ValuePrediction):
         return Episodes.costing_one_a_step(*mountain_car.roll_out(starts))
 
     def draw_test_states(self) -> States:
-        name = f"mountain_car-{self.starts}-{self.test_seed}"
-        return cached_states(name, 2, lambda: sample_visited(self.draw_starts, self.roll_out, self.test_seed))
+        return visited_states(self, f"mountain_car-{self.starts}-{self.test_seed}", MountainCar)
 
     def draw_probe_states(self) -> States:
         """The centres of a 6 × 6 grid over the states short of the goal."""

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
-from functools import cached_property, partial
+from dataclasses import field
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -14,10 +14,11 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cfbench.schema import CHECKED, Count, Index
-from cfbench.settings.base import Phase, Setting
+from cfbench.settings.base import Phase, Setting, until_code_changes
 from cfbench.settings.episodes import EpisodePhase, Episodes
 from cfbench.settings.examples import Error, Examples, Problem, digest
 from cfbench.settings.states import States, read_states
+from cfbench.settings.visited import cached_states, sample_visited
 
 # The policy is fixed, so a sweep's jobs share their episodes. Acrobot's 50 selection seeds fit in this.
 SIMULATED: LRUCache[tuple, Episodes] = LRUCache(
@@ -84,7 +85,7 @@ class ValuePrediction(Setting):
         return digest(*test, *probes)
 
     def stream(self, seeds: Sequence[int]) -> Iterator[Phase]:
-        yield EpisodePhase([self.episode_starts(seed) for seed in seeds], partial(_simulate, self))
+        yield EpisodePhase([np.array(self.episode_starts(seed)) for seed in seeds], partial(_simulate, self))
 
     def scale(self, observations: np.ndarray) -> np.ndarray:
         low, high = self.bounds
@@ -99,7 +100,21 @@ class ValuePrediction(Setting):
         return Examples(self.scale(states.x), rewards, self.scale(states.next_x), discounts)
 
 
+@until_code_changes
 @cached(SIMULATED, key=lambda setting, starts: (setting, starts.tobytes()), lock=Lock())
 def _simulate(setting: ValuePrediction, starts: np.ndarray) -> Episodes:
-    episodes = setting.roll_out(starts)
-    return replace(episodes, observations=setting.scale(episodes.observations))
+    episodes = setting.roll_out(starts)  # a subclass may fill the same arrays again, so they are copied
+    kept = (np.array(each) for each in (episodes.rewards, episodes.returns, episodes.lengths))
+    return Episodes(setting.scale(episodes.observations), *kept)
+
+
+@until_code_changes
+@lru_cache(maxsize=8)
+def visited_states(setting: Any, name: str, built_in: type) -> States:
+    """A sample of the states that a setting's policy visits, from its `draw_starts` and `test_seed`.
+
+    Only those of the `built_in` class itself are kept on disk, under `name`: a subclass may visit others.
+    """
+    draw = partial(sample_visited, setting.draw_starts, setting.roll_out, setting.test_seed)
+    width = setting.problem.inputs
+    return cached_states(name, width, draw) if type(setting) is built_in else draw()

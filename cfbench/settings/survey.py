@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from cfbench.errors import ConfigError
+from cfbench.settings.base import until_code_changes
 from cfbench.settings.episodes import Episodes
 from cfbench.settings.rollouts import World
 from cfbench.settings.states import States
@@ -27,6 +28,7 @@ def episode_seeds(key: list[int], count: int) -> np.ndarray:
     return np.random.RandomState(key).randint(2**63, size=count, dtype=np.int64)
 
 
+@until_code_changes
 @lru_cache(maxsize=4)
 def take_survey(world: World, seed: int) -> Survey:
     """Play the episodes, and the last of them anew to see that its seed alone fixes it."""

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from cfbench import ConfigError, load_results
 from cfbench.results.blocks import block_seeds, read_block
+from cfbench.results.migration import config_digest
 from cfbench.results.store import all_results
-from tests.support import assert_same
+from tests.support import assert_same, make_job
 
 STORED = Path(__file__).parent / "format_1"
 CURVES = {"rmsve", "baseline_rmsve", "activation_similarity", "pairwise_interference"}
@@ -49,3 +50,9 @@ def test_a_flipped_byte_is_noticed_or_harmless(tmp_path_factory, data):
     (copy := tmp_path_factory.getbasetemp() / "flipped.npz").write_bytes(contents)
     if block_seeds(copy) is not None:
         assert_same(read_block(copy), read_block(block))
+
+
+def test_running_a_released_config_again_would_supersede_it():
+    """A key that is added to the config belongs in `ADDED_KEYS`, with the value that its absence meant."""
+    (result,) = all_results(STORED)
+    assert config_digest(make_job("setting.episodes=3").config) == config_digest(result.config)

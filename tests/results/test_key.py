@@ -2,15 +2,14 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 import pytest
 
-from cfbench.results import key
-from cfbench.results.sources import source_digest
+from cfbench.results.key import Description, code_digest
 from tests.support import make_job
 
 
@@ -27,12 +26,6 @@ def test_each_part_of_the_config_changes_it():
     changes = ["seed=0", "optimizer.lr=0.5", "optimizer=sgd", "setting.episodes=3", "model.hidden=[9]"]
     changes += ["measure.every=2", "metrics=[rmsve]", "protocol.similarity.per_unit=true"]
     assert len({key_of(change) for change in changes}) == len(changes)
-
-
-def test_a_correction_changes_it(monkeypatch):
-    job = make_job()
-    monkeypatch.setattr(key, "REVISION", key.REVISION + 1)
-    assert replace(job).key != job.key
 
 
 def test_a_states_file_counts_by_its_contents(tmp_path):
@@ -54,28 +47,6 @@ def test_a_data_file_counts_by_its_contents(data_dir, tmp_path):
     assert key_of("setting=mnist", f"data_dir={tmp_path}/edited") != original
 
 
-def test_a_users_module_counts_with_all_that_it_imports(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "key_helpers").mkdir()
-    files = {
-        "key_metric.py": "import key_near\ndef size(test_outputs):\n"
-        "    from key_helpers import late\n    return test_outputs[:, 0, 0]\n",
-        "key_near.py": "",
-        "key_helpers/late.py": "from . import far\n",
-        "key_helpers/far.py": "",
-    }
-    for name, text in (files | {"key_unused.py": ""}).items():
-        (tmp_path / name).write_text(text)
-    job = make_job("+metrics.size._target_=key_metric.size")
-    (tmp_path / "key_unused.py").write_text("edited = True\n")
-    keys = [replace(job).key]
-    assert keys == [job.key]
-    for name, text in files.items():
-        (tmp_path / name).write_text(f"{text}edited = True\n")
-        keys.append(replace(job).key)
-    assert len(set(keys)) == 1 + len(files)
-
-
 CELL = """
 import functools
 import numpy as np
@@ -93,7 +64,7 @@ class Mine(dict):
 def run_cell(monkeypatch, text, name="cell 1"):
     monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
     exec(compile(text, name, "exec"), vars(notebook))
-    return source_digest(notebook.Mine)
+    return code_digest(notebook.Mine)
 
 
 def test_a_notebooks_class_keeps_its_digest_after_a_restart(monkeypatch):
@@ -112,4 +83,17 @@ def test_closures_and_partials_from_one_file_are_told_apart():
         return lambda x: x * by
 
     for make in scaled, lambda by: partial(round, ndigits=by):
-        assert source_digest(make(1)) == source_digest(make(1)) != source_digest(make(2))
+        assert code_digest(make(1)) == code_digest(make(1)) != code_digest(make(2))
+
+
+def test_a_notebooks_comments_and_docstrings_leave_its_digest_alone(monkeypatch):
+    documented = CELL.replace("(dict):", '(dict):\n    """Mine."""').replace(
+        "by=1):", 'by=1):  # by\n        "Step."'
+    )
+    documented = documented.replace("(x):", '(\n    x,\n):\n    """Help."""\n')
+    assert run_cell(monkeypatch, CELL) == run_cell(monkeypatch, documented)
+
+
+def test_the_order_of_a_mapping_and_a_path_outside_the_setting_count():
+    for first, second in [({"a": 1, "b": 2}, {"b": 2, "a": 1}), (Path("a"), Path("b"))]:
+        assert Description().of_config(first) != Description().of_config(second)

@@ -105,3 +105,11 @@ def test_testing_on_the_training_set_is_refused_until_a_test_set_is_named():
         make_job(*overrides)
     job = make_job(*overrides, "+setting.test_dataset._target_=tests.settings.toys.blobs")
     assert len(job.experiment.setting.test) == 100
+
+
+@pytest.mark.parametrize("tensors", [False, True])
+def test_items_that_share_one_array_are_all_read(tmp_path, tensors):
+    plain = load_images(Target("tests.settings.toys.blobs"), tmp_path)
+    reused = load_images(Target("tests.settings.toys.Reusing", {"tensors": tensors}), tmp_path)
+    np.testing.assert_array_equal(reused.pixels, plain.pixels)
+    np.testing.assert_array_equal(reused.labels, plain.labels)

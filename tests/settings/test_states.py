@@ -1,10 +1,13 @@
 """Test and probe states: those that we draw, and those that users give in files."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from cfbench.errors import ConfigError
 from cfbench.settings import visited
+from cfbench.settings.mountain_car import MountainCar
 from cfbench.settings.states import States
 from tests.support import make_job
 
@@ -60,7 +63,7 @@ def test_drawn_states_are_cached_and_a_damaged_cache_is_drawn_again(tmp_path, mo
     for _ in range(2):
         np.testing.assert_array_equal(visited.cached_states("name", 2, draw).x, GOOD["x"])
     assert len(draws) == 1
-    (tmp_path / "states" / "name.npz").write_bytes(b"PK")
+    next((tmp_path / "states").glob("name-*.npz")).write_bytes(b"PK")
     visited.cached_states("name", 2, draw)
     assert len(draws) == 2
 
@@ -120,3 +123,27 @@ def test_td_interference_needs_the_next_states(tmp_path):
     np.savez(tmp_path / "states.npz", **GOOD)
     with pytest.raises(ConfigError, match="next_x"):
         make_job("protocol=described", f"setting.probe_states={tmp_path / 'states.npz'}")
+
+
+class Backwards(MountainCar):
+    """Visits the mirror image of each state, and hands out every result in the same arrays."""
+
+    REWARDS = np.zeros(10**6, np.float32)
+
+    def roll_out(self, starts):
+        episodes = super().roll_out(starts)
+        rewards = self.REWARDS[: len(episodes.rewards)]
+        rewards[:] = starts[0, 0]
+        return replace(episodes, observations=-episodes.observations, rewards=rewards)
+
+
+def test_a_subclass_does_not_get_the_states_that_were_cached_for_its_base():
+    own = setting_of(f"setting._target_={__name__}.Backwards")
+    np.testing.assert_array_equal(own.draw_test_states().x, -setting_of().draw_test_states().x)
+
+
+def test_episodes_that_share_one_array_are_all_kept():
+    own = setting_of(f"setting._target_={__name__}.Backwards", "setting.episodes=1")
+    stretch = next(own.stream([0, 1])).next_stretch(np.ones(2, int))
+    first_rewards = stretch.examples.targets[stretch.rows[:, 0, 0]]
+    assert first_rewards.tolist() == [np.float32(own.episode_starts(seed)[0, 0]) for seed in (0, 1)]

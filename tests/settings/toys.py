@@ -75,3 +75,35 @@ def unseeded(observation):
 
 def with_the_motion(observation):
     return int(np.sign(observation[1])) + 1
+
+
+class Reusing:
+    """`blobs`, with every item handed out in the same array or tensor, and its class in another."""
+
+    def __init__(self, root, train=True, tensors=False):
+        self.items, self.image, self.label = blobs(root, train), np.zeros((3, 3)), np.zeros(1, int)
+        self.item = self.image, self.label
+        if tensors:
+            import torch
+
+            self.item = tuple(map(torch.from_numpy, self.item))
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        self.image[:], self.label[:] = self.items[index]
+        return self.item
+
+
+class Impatient(Corridor):
+    """Truncates itself halfway along."""
+
+    def step(self, action):
+        seen, reward, terminated, _, info = super().step(action)
+        return seen, reward, terminated, seen[0] == 2, info
+
+
+def timed_corridor():
+    """Its time limit lies inside another wrapper."""
+    return gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.wrappers.TimeLimit(Corridor(), 2))

@@ -1,0 +1,276 @@
+"""Real edits to a user's files and to a copy of cfbench. A key describes the code that runs."""
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from types import ModuleType
+
+import pytest
+
+import cfbench
+from cfbench.results.compute import compute
+from cfbench.results.key import code_digest
+from cfbench.results.sources import _parse
+from tests.support import ROOT, make_job, run
+
+FILES = {
+    "mylib/__init__.py": "OFFSET = 0\n",
+    "mylib/util.py": "SCALE = 1\n",
+    "mylib/late.py": "from . import far\n",
+    "mylib/far.py": "EXTRA = 0\n",
+    "mylib/unused.py": "",
+    "mymetric.py": """import mylib.util
+from mylib.util import SCALE
+
+def constant(test_outputs):
+    from mylib import late
+    return 0 * test_outputs[:, 0, 0] + SCALE + mylib.OFFSET + late.far.EXTRA
+""",
+}
+METRIC = ("setting.episodes=1", "metrics=[]", "+metrics.constant._target_=mymetric.constant")
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def restart():
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("mylib", "mymetric")]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """A folder of a user's code, whose bytecode Python caches."""
+    (tmp_path / "mylib").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    yield tmp_path
+    restart()
+
+
+def measure(own):
+    result = cfbench.run_experiment(*METRIC, results_dir=own / "results", track=False)
+    return result.outcome.summaries["final_constant"].item()
+
+
+def digest():
+    return code_digest(importlib.import_module("mymetric").constant)
+
+
+def test_every_file_that_may_run_counts_whether_or_not_it_is_imported_yet(own):
+    digests = [digest()]
+    importlib.import_module("mylib.late")
+    (own / "mylib/unused.py").write_text("edited = True\n")
+    assert digest() == digests[0]
+    for name in FILES.keys() - {"mylib/unused.py"}:
+        (own / name).write_text(f"{FILES[name]}edited = True\n")
+        restart()
+        digests.append(digest())
+    assert len(set(digests)) == len(FILES)
+
+
+def test_comments_docstrings_and_formatting_count_for_nothing_even_without_a_restart(own):
+    importlib.import_module("mymetric")
+    edit(own / "mymetric.py", "(test_outputs):", '(\n    test_outputs,  # all\n):\n    """A constant."""')
+    edit(own / "mylib/util.py", "SCALE = 1", "'Helpers.'\n\nSCALE = (1)")
+    edited = digest()
+    for name, text in FILES.items():
+        (own / name).write_text(text)
+    restart()
+    assert digest() == edited
+
+
+def test_an_edit_after_the_import_is_refused_until_all_that_holds_the_old_code_is_reloaded(own):
+    metric = importlib.import_module("mymetric")
+    edit(own / "mylib/util.py", "1", "2")  # before any key, and within the second of the cached bytecode
+    with pytest.raises(cfbench.ConfigError, match=r"util\.py has changed.*reload\(mylib\.util\)"):
+        measure(own)
+    importlib.reload(sys.modules["mylib.util"])
+    with pytest.raises(cfbench.ConfigError, match=r"reload\(mymetric\)"):
+        measure(own)
+    assert not (own / "results").exists()
+    importlib.reload(metric)
+    assert measure(own) == 2
+    reloaded = digest()
+    restart()
+    assert digest() == reloaded
+
+
+def test_a_reload_without_an_edit_changes_nothing_and_one_that_fails_is_refused(own):
+    (own / "mylib/unused.py").write_text("def f():\n    return 1\n")
+    module = importlib.import_module("mylib.unused")
+    assert code_digest(module.f) == code_digest(importlib.reload(module).f)
+    (own / "mylib/unused.py").write_text("1 / 0\ndef f():\n    return 2\n")
+    with pytest.raises(ZeroDivisionError):
+        importlib.reload(module)
+    with pytest.raises(cfbench.ConfigError, match="Restart"):
+        code_digest(module.f)
+
+
+def test_an_edit_between_the_key_and_a_lazy_import_stores_nothing(own):
+    job = make_job(*METRIC, f"results_dir={own}/results")
+    for name in "late", "far":  # checking the job has tried the metric
+        del sys.modules[f"mylib.{name}"], vars(sys.modules["mylib"])[name]
+    edit(own / "mylib/far.py", "0", "5")
+    with pytest.raises(cfbench.ConfigError, match=r"far\.py has changed"):
+        compute(job)
+    assert not list(own.glob("results/seeds/*/*.npz"))
+
+
+def test_an_edit_during_a_run_to_code_that_is_loaded_costs_nothing(own):
+    job = make_job(*METRIC, f"results_dir={own}/results")
+    result = compute(job, on_progress=lambda done: (own / "mylib/util.py").write_text("SCALE = 7\n"))
+    assert result.outcome.summaries["final_constant"] == 1
+    restart()
+    assert measure(own) == 7
+
+
+@pytest.mark.parametrize(
+    "cell", ["import mylib.far\ndef f():\n    return mylib.far.EXTRA", "def f():\n    from mylib import late"]
+)
+def test_a_notebooks_function_counts_with_the_modules_that_it_reaches(own, monkeypatch, cell):
+    def run_cell():
+        restart()
+        monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+        exec(cell, vars(notebook))
+        return code_digest(notebook.f)
+
+    before = run_cell()
+    edit(own / "mylib/far.py", "0", "5")
+    assert run_cell() != before
+
+
+def test_data_and_episodes_in_memory_are_made_again_after_a_reload(own):
+    def sizes():
+        images = "setting.dataset._target_=mylib.unused.data", "setting.examples_per_task=9"
+        corridor = "setting.environment={_target_:mylib.unused.corridor}", "setting.episodes=1"
+        forward = "setting.policy={_target_:tests.settings.toys.always}"
+        labels = make_job("setting=permuted_mnist", *images).experiment.setting.train_images.labels
+        outcome = run("setting=gymnasium", *corridor, forward, "metrics=[rmsve]")
+        return len(labels), outcome.summaries["total_steps"].item()
+
+    (own / "mylib/unused.py").write_text(
+        "from tests.settings import toys\nSIZE = 4\ndef corridor():\n    return toys.Corridor(SIZE)\n"
+        "def data(root, train):\n    return toys.blobs(root, train)[: 20 * SIZE]\n"
+    )
+    assert sizes() == (80, 4)
+    edit(own / "mylib/unused.py", "4", "5")
+    importlib.reload(sys.modules["mylib.unused"])
+    assert sizes() == (100, 5)
+
+
+def test_only_the_code_last_run_is_in_the_table(own, caplog):
+    def table():
+        rows = cfbench.load_results(own / "results")
+        return rows[rows.metric == "final_constant"].value.tolist()
+
+    for old, new in ("1", "1"), ("1", "3"), ("3", "1"):  # the last undoes the edit, and computes nothing
+        edit(own / "mylib/util.py", old, new)
+        restart()
+        assert [measure(own)] == table() == [int(new)]
+    assert len(list(own.glob("results/jobs/*.json"))) == 2
+    assert "Left out 1 job(s)" in caplog.text
+
+
+def python(script, folder, path=ROOT):
+    environment = os.environ | {"PYTHONPATH": str(path), "XDG_CACHE_HOME": str(folder / "cache")}
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return done.stdout + done.stderr
+
+
+def test_code_imported_before_cfbench_has_the_same_key_unless_it_was_edited_since(own):
+    script = "import mymetric\n{}\nfrom cfbench.results.key import code_digest\n"
+    script += "print(code_digest(mymetric.constant))"
+    assert python(script.format(""), own).strip() == digest()
+    assert "util.py has changed" in python(
+        script.format("open('mylib/util.py', 'w').write('SCALE = 2')"), own
+    )
+
+
+def test_a_digest_is_the_same_in_every_version_of_python():
+    source = b"class A: ...\ndef f(x, *, y=u'\xc3\xa9'):\n    return f'{x!r:>{y}} {y=}' 'z'\n"
+    assert _parse(source, "").digest[:12] == "5d81bb19470e"
+
+
+KEYS = """
+import json, sys
+from cfbench.config.build import build_job
+from cfbench.config.compose import compose
+lines = {"car": [], "acrobot": ["setting=acrobot"], "ranks": ["metrics=[effective_rank]"]}
+keys = {name: build_job(*compose(line)).key for name, line in lines.items()}
+assert "torch" not in sys.modules
+print(json.dumps(keys | {"ewc": build_job(*compose(["method=ewc"])).key} if EWC else keys))
+"""
+
+
+@pytest.fixture
+def clone(tmp_path):
+    for folder in "cfbench", "conf":
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path
+
+
+def keys(clone, ewc=False):
+    return json.loads(python(f"EWC = {ewc}\n{KEYS}", clone, clone))
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def test_edits_to_cfbench_that_change_no_result_change_no_key(clone):
+    for path in (clone / "cfbench").rglob("*.py"):
+        reads_results = path.parent.name in ("report", "tracking", "cli", "results", "studies")
+        append(path, "EDITED = True\n" if reads_results else '\n\n"""A docstring."""  # and a comment\n')
+    append(clone / "cfbench/methods/ewc.py", "EDITED = True\n")
+    append(clone / "cfbench/settings/split.py", "EDITED = True\n")
+    here = {"car": [], "acrobot": ["setting=acrobot"], "ranks": ["metrics=[effective_rank]"]}
+    assert keys(clone) == {name: make_job(*line).key for name, line in here.items()}
+
+
+@pytest.mark.slow
+def test_an_edit_to_cfbench_changes_the_keys_of_the_jobs_that_run_it(clone):
+    before = keys(clone, ewc=True)
+    everything = set(before)
+    edits = {
+        "methods/ewc.py": {"ewc"},
+        "settings/dynamics/acrobot.py": {"acrobot"},
+        "metrics/representation.py": {"ranks"},
+        "engines/compiled/kernels.py": everything,
+    }
+    for file, changed in edits.items():
+        append(clone / "cfbench" / file, "EDITED = True\n")
+        after = keys(clone, ewc=True)
+        assert {name for name in before if after[name] != before[name]} == changed, file
+        before = after
+
+
+@pytest.mark.slow
+def test_an_edit_to_the_dynamics_samples_the_test_states_anew(clone):
+    script = "from cfbench.config.build import build_job\nfrom cfbench.config.compose import compose\n"
+    script += "print(build_job(*compose([])).experiment.setting.test.targets.mean())"
+    before = float(python(script, clone, clone))
+    edit(clone / "cfbench/settings/dynamics/mountain_car.py", "0.001 * push", "0.002 * push")
+    assert float(python(script, clone, clone)) > before
+
+
+def test_a_key_covers_the_science_and_no_other_folder():
+    science = {"settings", "models", "objectives", "methods", "metrics", "engines", "run"}
+    modules = make_job().identity.modules
+    assert {"cfbench", "cfbench.seeding", "cfbench.run.loop", "cfbench.models.mlp"} <= modules.keys()
+    folders = {name.split(".")[1] for name in modules if name.count(".") > 1}
+    assert folders <= science
