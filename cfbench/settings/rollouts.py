@@ -38,6 +38,8 @@ class World:
                 env = self.environment(**made(self.environment.arguments))
             if not env.observation_space.is_np_flattenable:
                 raise TypeError(f"the observations of {env.observation_space} have no fixed size")
+        if not self.truncation_ends:
+            env = _without_time_limits(env)
         with closing(env), _blaming("setting.policy", "Check that it maps an observation to a valid action"):
             yield Player(self, env, _random(env.action_space) if self.policy is None else _given(self.policy))
 
@@ -101,11 +103,28 @@ class Player:
             yield flat, float(reward)
             if terminated or (truncated and self.world.truncation_ends):
                 return
+            if truncated:
+                raise ConfigError(
+                    "setting.truncation_ends: the environment cut an episode short by itself, and cannot be "
+                    "stepped on from there. Set setting.truncation_ends=true to end episodes there, or take "
+                    "the limit out of the environment."
+                )
         raise ConfigError(
             f"setting.step_limit: an episode had not ended after {self.world.step_limit} steps. Give a "
             "setting.policy that always ends, raise the limit, or let the environment's time limit end "
             "episodes with setting.truncation_ends=true."
         )
+
+
+def _without_time_limits(env: Any) -> Any:
+    """Gymnasium allows no step after a truncation, so a limit that is not to end episodes must go."""
+    import gymnasium
+
+    if isinstance(env, gymnasium.wrappers.TimeLimit):
+        return _without_time_limits(env.env)
+    if isinstance(env, gymnasium.Wrapper):
+        env.env = _without_time_limits(env.env)
+    return env
 
 
 def _given(target: Target) -> Policy:

@@ -124,3 +124,15 @@ def test_a_mistake_is_refused_before_any_learning(overrides, message):
 def test_an_environment_with_a_generator_of_its_own_is_refused():
     with pytest.raises(ConfigError, match=r"setting\.environment: .*self\.dice.*self\.np_random"):
         setting_of(target("environment", "OwnDice"), FORWARD).draw_test_states()
+
+
+def test_no_environment_is_stepped_on_after_a_truncation():
+    def lengths(environment, *overrides):
+        setting = setting_of(target("environment", environment), FORWARD, *overrides)
+        return setting.roll_out(setting.episode_starts(0)).lengths.tolist()
+
+    assert lengths("timed_corridor") == [4, 4, 4]
+    for environment in "timed_corridor", "Impatient":
+        assert lengths(environment, "setting.truncation_ends=true") == [2, 2, 2]
+    with pytest.raises(ConfigError, match=r"setting\.truncation_ends: .*=true"):
+        lengths("Impatient")
