@@ -8,7 +8,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 # The released module: the one that holds its definitions now, and the new names of any that were renamed.
-MOVED: dict[str, tuple[str, dict[str, str]]] = {}
+MOVED: dict[str, tuple[str, dict[str, str]]] = {
+    "cfbench.metrics.tasks": ("cfbench.metrics.forgetting", {}),
+    "cfbench.settings.episodes": ("cfbench.settings.prediction", {}),
+    "cfbench.settings.folds": ("cfbench.settings.datasets", {}),
+    "cfbench.settings.lessons": (
+        "cfbench.settings.holdout",
+        {"Lesson": "Epoch", "LessonPhase": "EpochPhase"},
+    ),
+    "cfbench.settings.mastery": ("cfbench.settings.alternating", {}),
+    "cfbench.settings.nested": ("cfbench.settings.base", {}),
+    "cfbench.settings.visited": ("cfbench.settings.states", {}),
+}
 
 
 class MovedModules(MetaPathFinder, Loader):

@@ -49,6 +49,8 @@ Interval = Annotated[int | Literal["end"], BeforeValidator(_check_interval)]
 
 @dataclass(frozen=True, config=CHECKED)
 class Metric:
+    """A function of readings, with when to call it and which way is better."""
+
     function: Target
     every: Interval | None = None  # instead of `measure.every`
     better: Literal["higher", "lower"] | None = None  # which way is less forgetting, or better learning
@@ -67,4 +69,5 @@ class Metric:
 
     @property
     def is_summary(self) -> bool:
+        """Whether it is taken once, after the run, and so is not a curve."""
         return not RUN_READINGS.isdisjoint(self.readings)

@@ -6,7 +6,9 @@ from cfbench.metrics.base import Array
 
 
 def rmsve(test_outputs: Array, test_values: Array) -> Array:
-    """Root mean squared value error: sqrt(mean (v̂(s) - v(s))²) over the test states.
+    """The root mean squared error of the predicted values of the test states.
+
+    sqrt(mean (v̂(s) - v(s))²)
 
     >>> rmsve(np.array([[[1.0], [7.0]]]), np.zeros(2))
     array([5.])
@@ -35,7 +37,9 @@ def running_accuracy(hits: np.ndarray, seen: np.ndarray) -> np.ndarray:
 def accuracy(
     test_predictions: np.ndarray, test_targets: np.ndarray, test_tasks: np.ndarray
 ) -> dict[str, Array]:
-    """Test accuracy on each task, as `accuracy_task_1` and so on.
+    """Test accuracy on each task.
+
+    The labels are `accuracy_task_1` and so on.
 
     >>> accuracy(np.array([[0, 0, 2]]), np.array([0, 1, 2]), np.array([0, 0, 1]))
     {'accuracy_task_1': array([0.5]), 'accuracy_task_2': array([1.])}

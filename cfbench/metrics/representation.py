@@ -17,10 +17,11 @@ def dead_units(hidden: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def effective_rank(hidden: Sequence[np.ndarray]) -> np.ndarray:
-    """exp(-Σ p log p), with p the shares of the singular values of the last hidden layer's activations.
+    """How many independent directions the last hidden layer's activations on the probes really use.
 
-    It runs from 1 to the lesser of probes and units, and is 0 for a dead layer. Higher is better. The
-    measure is Roy and Vetterli's (2007), and Dohare et al. (2024) track plasticity by it.
+    It is exp(-Σ p log p), with p the shares of their singular values. It runs from 1 to the lesser of probes
+    and units, and is 0 for a dead layer. Higher is better. The measure is Roy and Vetterli's (2007), and
+    Dohare et al. (2024) track plasticity by it.
 
     >>> effective_rank([np.array([[[3, 0], [0, 3]], [[1, 2], [2, 4]], [[0, 0], [0, 0]]])]).round(6)
     array([2., 1., 0.])

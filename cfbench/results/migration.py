@@ -12,14 +12,16 @@ from cfbench.settings.base import Axis
 # Keys that say which seeds to run, where and how fast, and leave each seed's result alone.
 INCIDENTAL = ("seed", "num_seeds", "results_dir", "data_dir", "setting.data_dir", "rerun", "threads")
 # Keys that older records lack, with the values that mean what their absence did. Null and empty always do.
+# A `_target_` of cfbench's goes by its last name.
 ADDED_KEYS: dict[str, tuple[Any, ...]] = {}
 
 
 def config_digest(config: Mapping[str, Any]) -> str:
     """A hash of a record's config that is the same whichever version of the code it was run with."""
+    values = {key: _comparable(key, value) for key, value in flatten(config)}
     kept = {
-        key: _comparable(key, value)
-        for key, value in flatten(config)
+        key: value
+        for key, value in values.items()
         if key not in INCIDENTAL and value not in (None, [], *ADDED_KEYS.get(key, ()))
     }
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:20]

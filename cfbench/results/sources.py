@@ -98,7 +98,9 @@ def _modules_on_the_way(name: str, specs: dict[str, ModuleSpec | None]) -> Itera
     module, folders = "", None
     for part in name.split("."):
         module = f"{module}.{part}" if module else part
-        module = MOVED[module][0] if module in MOVED else module
+        if module in MOVED:
+            yield from _modules_on_the_way(MOVED[module][0], specs)
+            return
         if module not in specs:
             specs[module] = _loaded_spec(module) or _locate(module, folders)
         if (spec := specs[module]) is None:

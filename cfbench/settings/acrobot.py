@@ -7,9 +7,8 @@ import numpy as np
 from pydantic.dataclasses import dataclass
 
 from cfbench.schema import CHECKED, Seed
-from cfbench.settings.episodes import Episodes
 from cfbench.settings.prediction import ValuePrediction, visited_states
-from cfbench.settings.states import States
+from cfbench.settings.states import Episodes, States
 
 PROBES = 180
 STATE_LIMITS = np.pi * np.array([1, 1, 4, 9])  # θ1, θ2, ω1, ω2
@@ -35,6 +34,7 @@ class Acrobot(ValuePrediction):
         return self.draw_starts(np.random.RandomState(key), self.episodes)
 
     def draw_starts(self, generator: np.random.RandomState, count: int) -> np.ndarray:
+        """(count, 4): states near hanging at rest."""
         return generator.uniform(-0.1, 0.1, (count, 4))
 
     def roll_out(self, starts: np.ndarray) -> Episodes:

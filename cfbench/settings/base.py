@@ -1,12 +1,14 @@
-"""What every setting gives the experiment loop."""
+"""What every setting gives the experiment loop, and helpers for the code that a setting's config names."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
 from cfbench.settings.examples import Error, Examples, Problem, Stretch
+from cfbench.target import Target
 
 Axis = Literal["step", "episode"]
 Cached = TypeVar("Cached", bound=Callable[..., Any])
@@ -56,15 +58,18 @@ class Setting(ABC):
 
     @property
     @abstractmethod
-    def problem(self) -> Problem: ...
+    def problem(self) -> Problem:
+        """What an engine must know to build a learner."""
 
     @property
     @abstractmethod
-    def test(self) -> Examples: ...
+    def test(self) -> Examples:
+        """The examples on which the learner is tested."""
 
     @property
     @abstractmethod
-    def probes(self) -> Examples: ...
+    def probes(self) -> Examples:
+        """The few examples on which hidden activations and interference are measured."""
 
     @property
     @abstractmethod
@@ -81,7 +86,8 @@ class Setting(ABC):
         """Load and check the data, and return a hash of all that came from outside the config."""
 
     @abstractmethod
-    def stream(self, seeds: Sequence[int]) -> Iterator[Phase]: ...
+    def stream(self, seeds: Sequence[int]) -> Iterator[Phase]:
+        """The phases in order, for a stack of seeds. Each is learned before the next is asked for."""
 
 
 def until_code_changes(cached: Cached) -> Cached:
@@ -94,3 +100,22 @@ def clear_caches() -> None:
     """Forget the data and episodes that settings keep in memory, once their code has changed."""
     for cached in _CACHED:
         cached.cache_clear()
+
+
+def made(value: Any) -> Any:
+    """A `_target_` that is a class as an instance, and one that is a function with its arguments bound.
+
+    >>> made([{"_target_": "fractions.Fraction", "numerator": 3}, 2])
+    [Fraction(3, 1), 2]
+    >>> made(Target("builtins.round", {"ndigits": 1}))(0.26)
+    0.3
+    """
+    if isinstance(value, list):
+        return [made(item) for item in value]
+    if isinstance(value, dict):
+        arguments = {name: made(item) for name, item in value.items() if name != "_target_"}
+        if "_target_" not in value:
+            return arguments
+        code = Target(value["_target_"]).load()
+        return code(**arguments) if isinstance(code, type) else partial(code, **arguments)
+    return made({"_target_": value.source, **value.arguments}) if isinstance(value, Target) else value

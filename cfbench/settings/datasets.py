@@ -1,4 +1,4 @@
-"""Reading a classification data set that has torchvision's interface."""
+"""Reading a classification data set that has torchvision's interface, and cutting it into folds."""
 
 import contextlib
 import inspect
@@ -7,26 +7,36 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from cfbench.errors import ConfigError
-from cfbench.settings.base import until_code_changes
+from cfbench.schema import Index
+from cfbench.settings.base import made, until_code_changes
 from cfbench.settings.examples import digest
-from cfbench.settings.nested import made
 from cfbench.target import Target
+
+FOLDS = 10
+
 
 IDX_FOLDERS = {f"torchvision.datasets.{name}": name for name in ("MNIST", "FashionMNIST", "KMNIST")}
 
 
+Classes = Annotated[tuple[Index, ...], Field(min_length=1)]
+
+
 @dataclass(frozen=True, eq=False)
 class Images:
+    """A data set's training or test part, whole and in memory."""
+
     pixels: np.ndarray  # (examples, ...) as stored, with any channels before rows and columns
     labels: np.ndarray  # (examples,) int64
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of its inputs and classes."""
         return digest(self.pixels, self.labels)
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
@@ -124,3 +134,14 @@ def _as_array(image: Any) -> np.ndarray:
 
     array = np.asarray(image)
     return array.transpose(2, 0, 1) if isinstance(image, Image) and array.ndim == 3 else array
+
+
+def assign_folds(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Each example's fold: one generator shuffles each class in turn, and it is cut into ten parts."""
+    generator = np.random.RandomState(seed)
+    folds = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        for fold, part in enumerate(np.array_split(generator.permutation(len(members)), FOLDS)):
+            folds[members[part]] = fold
+    return folds

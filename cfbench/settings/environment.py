@@ -1,19 +1,229 @@
-"""Value prediction in any Gymnasium environment, under a fixed policy."""
+"""Value prediction in any Gymnasium environment, under a fixed policy, played so that a seed fixes all."""
 
-from functools import cached_property
-from typing import Annotated
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property, lru_cache
+from random import Random
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from cfbench.errors import ConfigError
 from cfbench.schema import CHECKED, Code, Count, Seed
-from cfbench.settings.episodes import Episodes
+from cfbench.settings.base import made, until_code_changes
 from cfbench.settings.examples import Examples, digest
 from cfbench.settings.prediction import ValuePrediction
-from cfbench.settings.rollouts import World
-from cfbench.settings.states import States
-from cfbench.settings.survey import Survey, episode_seeds, take_survey, valued_states
+from cfbench.settings.states import Episodes, States
+from cfbench.target import Target
+
+EPISODES = 100
+UNBOUNDED = 1e18  # some spaces mark a missing bound by their type's greatest number
+
+
+Policy = Callable[[Any, np.random.Generator], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class World:
+    """An environment under a policy."""
+
+    environment: str | Target
+    policy: Target | None
+    step_limit: int
+    truncation_ends: bool
+
+    @contextmanager
+    def player(self) -> Iterator["Player"]:
+        """A new environment and policy, so that threads share neither."""
+        import gymnasium
+
+        with _blaming("setting.environment", "Give a Gymnasium id, or a _target_ that makes an environment"):
+            if isinstance(self.environment, str):
+                env = gymnasium.make(self.environment)
+            else:
+                env = self.environment(**made(self.environment.arguments))
+            if not env.observation_space.is_np_flattenable:
+                raise TypeError(f"the observations of {env.observation_space} have no fixed size")
+        if not self.truncation_ends:
+            env = _without_time_limits(env)
+        with closing(env), _blaming("setting.policy", "Check that it maps an observation to a valid action"):
+            yield Player(self, env, _random(env.action_space) if self.policy is None else _given(self.policy))
+
+
+@dataclasses.dataclass(frozen=True)
+class Player:
+    """One instance of a world's environment and policy, for one thread."""
+
+    world: World
+    env: Any
+    policy: Policy
+
+    def episodes(self, seeds: np.ndarray) -> Episodes:
+        """Play one episode for each seed."""
+        played = [self._episode(seed) for seed in seeds.tolist()]
+        observations, rewards = (np.concatenate(part) for part in zip(*played, strict=True))
+        if not (np.isfinite(observations).all() and np.isfinite(rewards).all()):
+            raise ConfigError("setting.environment: an observation or reward is not finite. Bound them.")
+        returns = np.concatenate([earned[::-1].cumsum()[::-1] for _, earned in played])
+        return Episodes(observations, rewards, returns, np.array([len(earned) for _, earned in played]))
+
+    def value(self, seed: int, step: int, rollouts: int) -> float:
+        """The mean return from the state at `step` of an episode.
+
+        Not every environment can be copied, so each rollout replays the episode up to that state, and
+        goes on with fresh random numbers. If it draws none, further rollouts would only repeat it.
+        """
+        returns = []
+        for rollout in range(rollouts):
+            noise = np.random.default_rng([seed, 1])
+            steps = self._steps(seed, noise)
+            for _ in range(step):
+                next(steps)
+            noise.bit_generator.state = fresh = np.random.PCG64([seed, 2, step, rollout]).state
+            returns.append(sum(reward for _, reward in steps))
+            if noise.bit_generator.state == fresh:
+                self._check_draws_are_ours(noise)
+                break
+        return float(np.mean(returns))
+
+    def _check_draws_are_ours(self, noise: np.random.Generator) -> None:
+        """Another generator would repeat itself in every rollout, and pass for determinism."""
+        for name, held in vars(self.env.unwrapped).items():
+            if isinstance(held, np.random.Generator | np.random.RandomState | Random) and held is not noise:
+                raise ConfigError(
+                    f"setting.environment: it keeps its own generator in self.{name}, so true values cannot "
+                    "be averaged over its draws. Draw from self.np_random instead."
+                )
+
+    def _episode(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        observations, rewards = zip(*self._steps(seed, np.random.default_rng([seed, 1])), strict=True)
+        return np.array(observations, np.float64), np.array(rewards)
+
+    def _steps(self, seed: int, noise: np.random.Generator) -> Iterator[tuple[np.ndarray, float]]:
+        """Each state's flat observation, with the reward for leaving it."""
+        from gymnasium.spaces import flatten
+
+        space = self.env.observation_space
+        observation, _ = self.env.reset(seed=seed)
+        self.env.unwrapped.np_random = noise
+        for _ in range(self.world.step_limit):
+            flat = np.asarray(flatten(space, observation))  # a copy, before the step can change it in place
+            observation, reward, terminated, truncated, _ = self.env.step(self.policy(observation, noise))
+            yield flat, float(reward)
+            if terminated or (truncated and self.world.truncation_ends):
+                return
+            if truncated:
+                raise ConfigError(
+                    "setting.truncation_ends: the environment cut an episode short by itself, and cannot be "
+                    "stepped on from there. Set setting.truncation_ends=true to end episodes there, or take "
+                    "the limit out of the environment."
+                )
+        raise ConfigError(
+            f"setting.step_limit: an episode had not ended after {self.world.step_limit} steps. Give a "
+            "setting.policy that always ends, raise the limit, or let the environment's time limit end "
+            "episodes with setting.truncation_ends=true."
+        )
+
+
+def _without_time_limits(env: Any) -> Any:
+    """Gymnasium allows no step after a truncation, so a limit that is not to end episodes must go."""
+    import gymnasium
+
+    if isinstance(env, gymnasium.wrappers.TimeLimit):
+        return _without_time_limits(env.env)
+    if isinstance(env, gymnasium.Wrapper):
+        env.env = _without_time_limits(env.env)
+    return env
+
+
+def _given(target: Target) -> Policy:
+    policy = made(target)
+    if "rng" in inspect.signature(policy).parameters:
+        return lambda observation, rng: policy(observation, rng=rng)
+    return lambda observation, rng: policy(observation)
+
+
+def _random(actions: Any) -> Policy:
+    from gymnasium.spaces import Discrete
+
+    def sample(observation: Any, rng: np.random.Generator) -> Any:
+        if isinstance(actions, Discrete):  # seeding a space takes longer than most environments' steps
+            return int(actions.start + rng.integers(actions.n))
+        actions.seed(int(rng.integers(2**32)))
+        return actions.sample()
+
+    return sample
+
+
+@contextmanager
+def _blaming(key: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        raise ConfigError(f"{key}: failed with {type(error).__name__}: {error}. {fix}.") from error
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EpisodeSample:
+    """Some of a policy's episodes, which give the scale of observations and the test and probe states."""
+
+    world: World
+    seeds: np.ndarray  # (episodes,)
+    episodes: Episodes
+    bounds: tuple[np.ndarray, np.ndarray]
+
+
+def episode_seeds(key: list[int], count: int) -> np.ndarray:
+    """A seed for each of `count` episodes, all fixed by `key`."""
+    return np.random.RandomState(key).randint(2**63, size=count, dtype=np.int64)
+
+
+@until_code_changes
+@lru_cache(maxsize=4)
+def play_sample(world: World, seed: int) -> EpisodeSample:
+    """Play the episodes, and the last of them anew to see that its seed alone fixes it."""
+    from gymnasium.spaces import Box, flatten_space
+
+    seeds = episode_seeds([seed, 1], EPISODES)
+    with world.player() as player:
+        episodes, space = player.episodes(seeds), cast(Box, flatten_space(player.env.observation_space))
+    with world.player() as player:
+        again = player.episodes(seeds[-5:])
+    tail = slice(episodes.firsts[-5], None)
+    if not all(
+        np.array_equal(getattr(again, name), getattr(episodes, name)[tail])
+        for name in ("observations", "rewards")
+    ):
+        raise ConfigError(
+            "setting.policy: the same seed gave two different episodes. A policy must draw from its `rng` "
+            "parameter and an environment from `self.np_random`, and neither may remember past episodes."
+        )
+    return EpisodeSample(world, seeds, episodes, _bounds(space.low, space.high, episodes.observations))
+
+
+@lru_cache(maxsize=8)
+def valued_states(sample: EpisodeSample, rows: tuple[int, ...], rollouts: int) -> States:
+    """Some of the sample's states with their true values. A sweep's jobs share the work."""
+    firsts = sample.episodes.firsts
+    values = {}
+    with sample.world.player() as player:
+        for row in set(rows):
+            episode = np.searchsorted(firsts, row, side="right") - 1
+            values[row] = player.value(int(sample.seeds[episode]), int(row - firsts[episode]), rollouts)
+    return States(sample.episodes.observations[list(rows)], np.array([values[row] for row in rows]))
+
+
+def _bounds(low: np.ndarray, high: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The space's own bounds, or the extremes seen where it has none. A constant is scaled to 0."""
+    low = np.where(low.astype(np.float64) > -UNBOUNDED, low, seen.min(0))
+    high = np.where(high.astype(np.float64) < UNBOUNDED, high, seen.max(0))
+    return low - (low == high), high + (low == high)
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -31,21 +241,21 @@ class GymnasiumPrediction(ValuePrediction):
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._survey.bounds
+        return self._sample.bounds
 
     @cached_property
     def probes(self) -> Examples:
         """TD needs the reward that was paid, which averaged values no longer tell."""
         if self.interference == "error" or self.probe_states:
             return super().probes
-        episodes, rows = self._survey.episodes, self._probe_rows
+        episodes, rows = self._sample.episodes, self._probe_rows
         goes_on = ~np.isin(rows + 1, episodes.lengths.cumsum())
         now, after = (self.scale(episodes.observations[each]) for each in (rows, rows + goes_on))
         return Examples(now, episodes.rewards[rows].astype(np.float32), after, goes_on.astype(np.float32))
 
     def fingerprint(self) -> str:
-        """The survey shows a change to an environment that the config names only by its id."""
-        episodes = self._survey.episodes
+        """The sample shows a change to an environment that the config names only by its id."""
+        episodes = self._sample.episodes
         return super().fingerprint() + digest(episodes.observations, episodes.rewards, *self.bounds)
 
     def episode_starts(self, seed: int) -> np.ndarray:
@@ -56,18 +266,18 @@ class GymnasiumPrediction(ValuePrediction):
             return player.episodes(starts)
 
     def draw_test_states(self) -> States:
-        return valued_states(self._survey, tuple(self._draw_rows(2, self.test_size)), self.rollouts)
+        return valued_states(self._sample, tuple(self._draw_rows(2, self.test_size)), self.rollouts)
 
     def draw_probe_states(self) -> States:
-        return valued_states(self._survey, tuple(self._probe_rows), self.rollouts)
+        return valued_states(self._sample, tuple(self._probe_rows), self.rollouts)
 
     @property
     def _world(self) -> World:
         return World(self.environment, self.policy, self.step_limit, self.truncation_ends)
 
     @cached_property
-    def _survey(self) -> Survey:
-        return take_survey(self._world, self.test_seed)
+    def _sample(self) -> EpisodeSample:
+        return play_sample(self._world, self.test_seed)
 
     @property
     def _probe_rows(self) -> np.ndarray:
@@ -76,5 +286,5 @@ class GymnasiumPrediction(ValuePrediction):
     def _draw_rows(self, purpose: int, count: int) -> np.ndarray:
         """States as often as the policy visits them."""
         return np.random.RandomState([self.test_seed, purpose]).choice(
-            len(self._survey.episodes.rewards), count
+            len(self._sample.episodes.rewards), count
         )

@@ -22,6 +22,7 @@ class Problem:
 
     @property
     def inputs(self) -> int:
+        """The length of a flattened input."""
         return int(np.prod(self.input_shape))
 
 

@@ -1,7 +1,8 @@
-"""What the settings share that train and test on a data set's own two parts."""
+"""Settings that train and test on a data set's own two parts, and their phases of whole epochs."""
 
+import dataclasses
 from abc import abstractmethod
-from dataclasses import field
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -11,10 +12,12 @@ from pydantic.dataclasses import dataclass
 
 from cfbench.errors import ConfigError
 from cfbench.schema import CHECKED, Count
-from cfbench.settings.base import Setting
+from cfbench.settings.base import Phase, Setting
 from cfbench.settings.datasets import Images, load_images
-from cfbench.settings.examples import Error, Examples
+from cfbench.settings.examples import Error, Examples, Stretch
 from cfbench.target import Target
+
+LONGEST_STRETCH = 256  # steps between checks for divergence and Ctrl-C
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -27,21 +30,25 @@ class HoldoutSetting(Setting):
     data_dir: Path
     probes_per_class: Count
     interference: Literal["error", "objective"]
-    test_dataset: Target | None = field(default=None, kw_only=True)
+    test_dataset: Target | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     @abstractmethod
-    def classes(self) -> np.ndarray: ...
+    def classes(self) -> np.ndarray:
+        """The data set's classes that are learned."""
 
     @abstractmethod
-    def examples(self, images: Images, rows: np.ndarray) -> Examples: ...
+    def examples(self, images: Images, rows: np.ndarray) -> Examples:
+        """Some rows of a data set as the network sees them."""
 
     @property
     def train_images(self) -> Images:
+        """The data set's training part."""
         return load_images(self.dataset, self.data_dir)
 
     @property
     def test_images(self) -> Images:
+        """Its test part, or that of `test_dataset`."""
         return load_images(self.test_dataset or self.dataset, self.data_dir, train=False)
 
     @cached_property
@@ -73,3 +80,70 @@ class HoldoutSetting(Setting):
                     f"setting.probes_per_class: class {label} has {count} test examples. Ask for fewer."
                 )
         return train.fingerprint + test.fingerprint
+
+
+@dataclasses.dataclass(frozen=True)
+class Epoch:
+    """One pass over some of a task's examples."""
+
+    examples: Examples
+    task: int
+    epoch: int = 0  # how many passes over the task came before
+
+    def batches(self, seeds: Sequence[int], size: int) -> np.ndarray:
+        """(seeds, steps, size): each seed's own shuffle, with -1 filling the last batch."""
+        count = len(self.examples)
+        rows = np.full((len(seeds), count + -count % size), -1)
+        for order, seed in zip(rows, seeds, strict=True):
+            order[:count] = np.random.RandomState([seed, self.task, self.epoch]).permutation(count)
+        return rows.reshape(len(seeds), -1, size)
+
+
+class EpochPhase(Phase):
+    """A phase of `length` updates, through the epochs that `lessons` yields. Seeds keep pace.
+
+    An epoch is fetched when the last is over, so memory holds one at a time.
+    """
+
+    def __init__(
+        self, name: str, seeds: Sequence[int], lessons: Iterator[Epoch], length: int, batch_size: int = 1
+    ) -> None:
+        super().__init__(len(seeds))
+        self.name, self.length = name, length
+        self.seeds, self.lessons, self.batch_size = seeds, lessons, batch_size
+        self.rows = np.empty((len(seeds), 0, batch_size), np.int64)  # what is left of the epoch
+        self.hits = np.zeros(len(seeds), np.int64)
+        self.seen = np.zeros(len(seeds), np.int64)
+        self._task: int | None = None
+        self._upcoming: Epoch | None = None
+
+    @property
+    def task_ended(self) -> np.ndarray:
+        return self.ended | (self._upcoming is not None and self._upcoming.task != self._task)
+
+    def next_stretch(self, most: np.ndarray) -> Stretch:
+        if not self.rows.size:
+            self._begin(self._upcoming or next(self.lessons))
+        rows = np.ascontiguousarray(self.rows[:, : min(most.max(), LONGEST_STRETCH)])
+        return Stretch(self.examples, rows, rows.shape[1] * (most > 0))
+
+    def advance(self, stretch: Stretch, hits: np.ndarray) -> None:
+        taken = stretch.rows.shape[1]
+        self.rows = self.rows[:, taken:]
+        self.clock += taken
+        self.ended = self.clock == self.length
+        self.steps += stretch.steps
+        self.hits += hits.sum(1, dtype=np.int64)
+        self.seen += (stretch.rows >= 0).sum((1, 2))
+        if not (self.rows.size or self.ended.all()):
+            self._upcoming = next(self.lessons)
+
+    def readings(self) -> dict[str, np.ndarray]:
+        """Counted since the present task began."""
+        return {"hits": self.hits, "seen": self.seen}
+
+    def _begin(self, epoch: Epoch) -> None:
+        self.examples, self.rows = epoch.examples, epoch.batches(self.seeds, self.batch_size)
+        self._task, self._upcoming = epoch.task, None
+        if epoch.epoch == 0:
+            self.hits, self.seen = np.zeros_like(self.hits), np.zeros_like(self.seen)

@@ -6,9 +6,8 @@ import numpy as np
 from pydantic.dataclasses import dataclass
 
 from cfbench.schema import CHECKED, Seed
-from cfbench.settings.episodes import Episodes
 from cfbench.settings.prediction import ValuePrediction, visited_states
-from cfbench.settings.states import States
+from cfbench.settings.states import Episodes, States
 
 GRID = 6
 
@@ -28,6 +27,7 @@ class MountainCar(ValuePrediction):
         return self.draw_starts(np.random.RandomState(seed), self.episodes)
 
     def draw_starts(self, generator: np.random.RandomState, count: int) -> np.ndarray:
+        """(count, 2): positions and velocities, from the region that `starts` names."""
         if self.starts == "anywhere":
             return generator.uniform([-1.2, -0.07], [0.5, 0.07], (count, 2))
         width = 0.2 if self.starts == "valley" else 1.0

@@ -13,8 +13,7 @@ from cfbench.schema import CHECKED, Count, Seed
 from cfbench.settings.base import Phase
 from cfbench.settings.datasets import Images
 from cfbench.settings.examples import Examples, Problem
-from cfbench.settings.holdout import HoldoutSetting
-from cfbench.settings.lessons import Lesson, LessonPhase
+from cfbench.settings.holdout import Epoch, EpochPhase, HoldoutSetting
 
 MOST_TESTED = 100  # each task is tested after every other, so results grow with the square
 
@@ -71,12 +70,12 @@ class PermutedTasks(HoldoutSetting):
 
     def stream(self, seeds: Sequence[int]) -> Iterator[Phase]:
         if not self.test_old_tasks:
-            yield LessonPhase(
-                "", seeds, map(self._lesson, range(self.tasks)), self.tasks * self.examples_per_task
+            yield EpochPhase(
+                "", seeds, map(self._epoch, range(self.tasks)), self.tasks * self.examples_per_task
             )
             return
         for task in range(self.tasks):
-            yield LessonPhase(f"phase_{task + 1}", seeds, map(self._lesson, [task]), self.examples_per_task)
+            yield EpochPhase(f"phase_{task + 1}", seeds, map(self._epoch, [task]), self.examples_per_task)
 
     def examples(self, images: Images, rows: np.ndarray) -> Examples:
         return Examples(images.inputs(rows), np.searchsorted(self.classes, images.labels[rows]))
@@ -85,10 +84,10 @@ class PermutedTasks(HoldoutSetting):
         """Draws a task's permutation, and then its images."""
         return np.random.RandomState([self.task_seed, task])
 
-    def _lesson(self, task: int) -> Lesson:
+    def _epoch(self, task: int) -> Epoch:
         generator, images = self._generator(task), self.train_images
         permutation = generator.permutation(self.problem.inputs)
         plain = self.examples(
             images, generator.choice(len(images.labels), self.examples_per_task, replace=False)
         )
-        return Lesson(Examples(plain.inputs.take(permutation, axis=1), plain.targets), task)
+        return Epoch(Examples(plain.inputs.take(permutation, axis=1), plain.targets), task)

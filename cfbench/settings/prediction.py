@@ -1,7 +1,7 @@
-"""Predicting the undiscounted return of a fixed policy, by TD(0)."""
+"""Predicting the undiscounted return of a fixed policy, from episodes that are simulated a few at a time."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -15,10 +15,11 @@ from pydantic.dataclasses import dataclass
 
 from cfbench.schema import CHECKED, Count, Index
 from cfbench.settings.base import Phase, Setting, until_code_changes
-from cfbench.settings.episodes import EpisodePhase, Episodes
-from cfbench.settings.examples import Error, Examples, Problem, digest
-from cfbench.settings.states import States, read_states
-from cfbench.settings.visited import cached_states, sample_visited
+from cfbench.settings.examples import Error, Examples, Problem, Stretch, digest
+from cfbench.settings.states import Episodes, States, cached_states, read_states, sample_visited
+
+CHUNK = 50  # episodes simulated at once
+
 
 # The policy is fixed, so a sweep's jobs share their episodes. Acrobot's 50 selection seeds fit in this.
 SIMULATED: LRUCache[tuple, Episodes] = LRUCache(
@@ -48,13 +49,16 @@ class ValuePrediction(Setting):
         """A row for each of a seed's episodes that fixes all that happens in it."""
 
     @abstractmethod
-    def roll_out(self, starts: np.ndarray) -> Episodes: ...
+    def roll_out(self, starts: np.ndarray) -> Episodes:
+        """The episodes that follow from some rows of `episode_starts`."""
 
     @abstractmethod
-    def draw_test_states(self) -> States: ...
+    def draw_test_states(self) -> States:
+        """The test states, unless `test_states` names a file."""
 
     @abstractmethod
-    def draw_probe_states(self) -> States: ...
+    def draw_probe_states(self) -> States:
+        """The probe states with those that follow, unless `probe_states` names a file."""
 
     @property
     def problem(self) -> Problem:
@@ -88,6 +92,7 @@ class ValuePrediction(Setting):
         yield EpisodePhase([np.array(self.episode_starts(seed)) for seed in seeds], partial(_simulate, self))
 
     def scale(self, observations: np.ndarray) -> np.ndarray:
+        """Observations as the network's inputs, with `bounds` at -1 and 1."""
         low, high = self.bounds
         return (2 * (observations - low) / (high - low) - 1).astype(np.float32, order="C")
 
@@ -118,3 +123,49 @@ def visited_states(setting: Any, name: str, built_in: type) -> States:
     draw = partial(sample_visited, setting.draw_starts, setting.roll_out, setting.test_seed)
     width = setting.problem.inputs
     return cached_states(name, width, draw) if type(setting) is built_in else draw()
+
+
+class EpisodePhase(Phase):
+    """A whole run of value prediction. Its clock counts episodes, and seeds keep pace."""
+
+    axis = "episode"
+    measured_at_start = True
+
+    def __init__(self, starts: list[np.ndarray], simulate: Callable[[np.ndarray], Episodes]) -> None:
+        super().__init__(len(starts))
+        self.starts, self.simulate = starts, simulate
+        self.length = len(starts[0])
+        self.episode = 0
+        self.returns = np.zeros(len(starts))  # summed over the states visited
+
+    def next_stretch(self, most: np.ndarray) -> Stretch:
+        first = self.episode % CHUNK
+        if first == 0:
+            self._simulate_chunk()
+        self.span = slice(first, min(first + most.max(), self.lengths.shape[1]))
+        steps = self.lengths[:, self.span].sum(1) * (most > 0)
+        rows = np.minimum(self.firsts[:, first, None] + np.arange(steps.max()), len(self.examples) - 1)
+        return Stretch(self.examples, rows[:, :, None], steps)
+
+    def advance(self, stretch: Stretch, hits: np.ndarray) -> None:
+        self.episode += self.span.stop - self.span.start
+        self.clock[:] = self.episode
+        self.ended[:] = self.episode == self.length
+        self.steps += stretch.steps
+        self.returns += self.episode_returns[:, self.span].sum(1)
+
+    def readings(self) -> dict[str, np.ndarray]:
+        return {"mean_return": self.returns / np.maximum(self.steps, 1)}
+
+    def _simulate_chunk(self) -> None:
+        chunks = [self.simulate(starts[self.episode : self.episode + CHUNK]) for starts in self.starts]
+        self.lengths = np.stack([chunk.lengths for chunk in chunks])
+        self.episode_returns = np.stack([np.add.reduceat(chunk.returns, chunk.firsts) for chunk in chunks])
+        ends = self.lengths.cumsum()
+        self.firsts = ends.reshape(self.lengths.shape) - self.lengths
+        spare = chunks[0].observations[:1]  # the last row needs a successor, though it is discounted away
+        states = np.concatenate([*(chunk.observations for chunk in chunks), spare])
+        discounts = np.ones(len(states) - 1, np.float32)
+        discounts[ends - 1] = 0
+        rewards = np.concatenate([chunk.rewards for chunk in chunks], dtype=np.float32)
+        self.examples = Examples(states[:-1], rewards, states[1:], discounts)

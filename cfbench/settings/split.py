@@ -12,12 +12,10 @@ from pydantic.dataclasses import dataclass
 
 from cfbench.errors import ConfigError
 from cfbench.schema import CHECKED, Count, Index, Positive
-from cfbench.settings.alternating import Classes
 from cfbench.settings.base import Phase
-from cfbench.settings.datasets import Images
+from cfbench.settings.datasets import Classes, Images
 from cfbench.settings.examples import Examples, Problem
-from cfbench.settings.holdout import HoldoutSetting
-from cfbench.settings.lessons import Lesson, LessonPhase
+from cfbench.settings.holdout import Epoch, EpochPhase, HoldoutSetting
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -77,7 +75,7 @@ class SplitTasks(HoldoutSetting):
         for task, classes in enumerate(self.tasks):
             rows = np.flatnonzero(np.isin(self.train_images.labels, classes))
             length = self.epochs * math.ceil(len(rows) / self.batch_size)
-            yield LessonPhase(f"phase_{task + 1}", seeds, self._epochs(task, rows), length, self.batch_size)
+            yield EpochPhase(f"phase_{task + 1}", seeds, self._epochs(task, rows), length, self.batch_size)
 
     def examples(self, images: Images, rows: np.ndarray) -> Examples:
         inputs = images.inputs(rows).reshape(-1, *images.pixels.shape[1:])
@@ -99,7 +97,7 @@ class SplitTasks(HoldoutSetting):
         """Where each label stands in `classes`."""
         return (labels[:, None] == self.classes).argmax(1)
 
-    def _epochs(self, task: int, rows: np.ndarray) -> Iterator[Lesson]:
+    def _epochs(self, task: int, rows: np.ndarray) -> Iterator[Epoch]:
         examples = self.examples(self.train_images, rows)
         for epoch in range(self.epochs):
-            yield Lesson(examples, task, epoch)
+            yield Epoch(examples, task, epoch)

@@ -3,5 +3,5 @@ defaults:
   - accuracy
 
 average_accuracy:
-  _target_: cfbench.metrics.tasks.average_accuracy
+  _target_: cfbench.metrics.forgetting.average_accuracy
   better: higher

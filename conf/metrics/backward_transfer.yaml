@@ -3,6 +3,6 @@ defaults:
   - accuracy
 
 backward_transfer:
-  _target_: cfbench.metrics.tasks.backward_transfer
+  _target_: cfbench.metrics.forgetting.backward_transfer
   better: higher
   min_phases: 2

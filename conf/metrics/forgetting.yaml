@@ -3,6 +3,6 @@ defaults:
   - accuracy
 
 forgetting:
-  _target_: cfbench.metrics.tasks.forgetting
+  _target_: cfbench.metrics.forgetting.forgetting
   better: lower
   min_phases: 2

@@ -3,6 +3,6 @@ defaults:
   - accuracy
 
 lowest_accuracy:
-  _target_: cfbench.metrics.tasks.lowest_accuracy
+  _target_: cfbench.metrics.forgetting.lowest_accuracy
   better: higher
   min_phases: 2

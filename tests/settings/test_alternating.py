@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from cfbench.errors import ConfigError
-from cfbench.settings.datasets import load_images
-from cfbench.settings.folds import assign_folds
+from cfbench.settings.datasets import assign_folds, load_images
 from cfbench.target import Target
 from tests.support import make_job
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cfbench.settings.episodes import CHUNK
+from cfbench.settings.prediction import CHUNK
 from tests.support import make_job, run
 
 EPISODES = CHUNK + 3

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cfbench.settings.alternating import Mastery, MasteryPhase
 from cfbench.settings.examples import Examples
-from cfbench.settings.mastery import Mastery, MasteryPhase
 
 
 def plain_end(rights, percent, rule, pool):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cfbench.errors import ConfigError
-from cfbench.settings import visited
+from cfbench.settings import states
 from cfbench.settings.mountain_car import MountainCar
 from cfbench.settings.states import States
 from tests.support import make_job
@@ -20,7 +20,7 @@ def setting_of(*overrides):
 
 def test_mountain_cars_test_states_are_the_authors(shared):
     setting = setting_of("setting=mountain_car")
-    ours = visited.sample_visited(setting.draw_starts, setting.roll_out, setting.test_seed)
+    ours = states.sample_visited(setting.draw_starts, setting.roll_out, setting.test_seed)
     with np.load(shared / "reference/states/mountain_car_test.npz") as theirs:
         np.testing.assert_allclose(ours.x, theirs["x"], atol=1e-12)
         np.testing.assert_array_equal(ours.y, theirs["y"])
@@ -53,7 +53,7 @@ def test_td_probes_cost_one_a_step_and_end_at_the_goal():
 
 
 def test_drawn_states_are_cached_and_a_damaged_cache_is_drawn_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(visited, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(states, "user_cache_path", lambda name: tmp_path)
     draws = []
 
     def draw():
@@ -61,10 +61,10 @@ def test_drawn_states_are_cached_and_a_damaged_cache_is_drawn_again(tmp_path, mo
         return draws[-1]
 
     for _ in range(2):
-        np.testing.assert_array_equal(visited.cached_states("name", 2, draw).x, GOOD["x"])
+        np.testing.assert_array_equal(states.cached_states("name", 2, draw).x, GOOD["x"])
     assert len(draws) == 1
     next((tmp_path / "states").glob("name-*.npz")).write_bytes(b"PK")
-    visited.cached_states("name", 2, draw)
+    states.cached_states("name", 2, draw)
     assert len(draws) == 2
 
 

@@ -41,6 +41,7 @@ def _wrapped(angle: float) -> float:
 
 @njit(cache=True)
 def step(state: State, torque: float) -> State:
+    """The state after a fifth of a second under a torque."""
     k1 = _rates(state, torque)
     k2 = _rates(_moved(state, k1, DT / 2), torque)
     k3 = _rates(_moved(state, k2, DT / 2), torque)
@@ -52,11 +53,13 @@ def step(state: State, torque: float) -> State:
 
 @njit(cache=True)
 def is_terminal(state: State) -> bool:
+    """Whether the tip is more than one link's length above the pivot."""
     return -cos(state[0]) - cos(state[1] + state[0]) > 1
 
 
 @njit(cache=True)
 def torque(state: State, published: bool) -> float:
+    """The policy's action, as the thesis's code chose it or as its text describes it."""
     inner, outer = state[2], state[3]
     if not published:
         return 0.0 if abs(outer) >= 10 * abs(inner) else -np.sign(inner)
