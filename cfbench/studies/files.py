@@ -16,7 +16,7 @@ from cfbench.studies.overrides import as_text, key_and_values
 EXTENSION = re.compile(r"(?i)\.ya?ml$")
 PLAIN = re.compile(r"[\w.+~:-]+(?<![:-])")  # anything else is text to YAML
 TEXT = ("title", "about", "name", "caption", "claim", "learner", "learners", "tables")  # keys of labels
-NESTED = ("config", "tune", "selection", "evaluation", "published")  # keys that hold keys
+NESTED = ("config", "tune", "selection", "evaluation")  # keys that hold overrides
 
 
 def read_study(name: str, overrides: Sequence[str] = (), config_dirs: Sequence[Path] = ()) -> dict[str, Any]:
@@ -109,13 +109,13 @@ def _check_comparison(key: str, comparisons: dict[str, Any]) -> None:
         raise ConfigError(f"{key}: there is no comparison {name}. {suggest(name, map(str, comparisons))}")
 
 
-def _assign(node: dict[str, Any], key: str, value: Any) -> None:
+def _assign(node: dict[str, Any], key: str, value: Any, depth: int = 0) -> None:
     """Follow a dotted key as far as the file goes. The rest is one key, since a config's keys hold dots."""
     for name, child in node.items():
         if isinstance(child, dict) and key.startswith(f"{name}."):
-            return _assign(child, key.removeprefix(f"{name}."), value)
+            return _assign(child, key.removeprefix(f"{name}."), value, depth + 1)
     head, _, rest = key.partition(".")
-    if rest and head in NESTED:
+    if rest and (head in NESTED or depth == 2):  # a comparison's own keys hold no dots
         node[head] = {rest: value}
     else:
         node[key] = value

@@ -96,6 +96,13 @@ def test_each_extension_is_found_by_path_and_by_name(tmp_path, monkeypatch, file
         read_study("theirs")
 
 
+def test_an_override_may_add_a_key_that_holds_keys(tmp_path):
+    study = read(tmp_path, SMALL, "study.comparisons.car.published.tolerance=2")
+    assert check_study(study, ThesisStudy).comparisons["car"].published.tolerance == 2
+    with pytest.raises(ConfigError, match="published: there is no such key"):
+        check_study(study)
+
+
 def test_labels_in_quotes_and_plain_numbers_stay_as_typed(tmp_path):
     study = read(tmp_path, SMALL.replace("adam: {", '"off": {').replace("sgd: {", "0.9: {"))
     assert [arm.label for arm in check_study(study).arms()] == ["0.9", "off"]
