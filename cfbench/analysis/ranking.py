@@ -48,7 +48,8 @@ class Evaluation:
     @property
     def told_of_task_ends(self) -> bool:
         """Whether one of its methods is told when a task ends, and so knows more than its rivals."""
-        return any(result.config.get("told_of_task_ends") for result in self.results)
+        results = [self.result] if self.result else self.results  # selection may choose among methods
+        return any(result.config.get("told_of_task_ends") for result in results)
 
 
 @dataclass(frozen=True, eq=False)

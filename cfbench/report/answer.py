@@ -69,7 +69,7 @@ def _best_at_learning(ranking: Ranking) -> str:
     )
     if best not in ranking.leaders:
         return f"{sentence}."
-    if not (rivals := listing(_name(ranking, each) for each in ranking.leaders[1:])):
+    if not (rivals := listing((_name(ranking, each) for each in ranking.leaders[1:]), 3)):
         return f"{sentence}, and no other shares its rank."
     if ranking.is_undecided(ranking.ranks[best]):
         return f"{sentence}, but {_too_few(ranking)} to tell it from {rivals}."

@@ -326,10 +326,10 @@ def _show_as_typed(axes: Axes, selections: Sequence[Selection], key: str) -> Non
     places = np.log(tried) if logarithmic else tried
     labels = [str(value_cell(value)) for value in tried.tolist()]
     inches = 0.8 * axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
-    room = np.ptp(places) * 0.07 * (1 + max(map(len, labels))) / inches
+    halves = [np.ptp(places) * 0.03 * (1 + len(label)) / inches for label in labels]  # of each label's width
     ticks = [0]
     for number, place in enumerate(places):
-        if place - places[ticks[-1]] > room:
+        if place - places[ticks[-1]] > halves[number] + halves[ticks[-1]]:
             ticks.append(number)
     axes.set_xticks(tried[ticks], [labels[number] for number in ticks])
     axes.xaxis.set_minor_locator(NullLocator())

@@ -10,7 +10,7 @@ from cfbench.analysis.ranking import Evaluation, summaries_of
 from cfbench.analysis.selection import Selection
 from cfbench.report.sections import Exhibit, Section, matching
 from cfbench.report.tables import Cell, Row, Table, estimate_cell, value_cell
-from cfbench.report.wording import LOST, learner_name, losses, marked_name, measuring, metric_name, seeds
+from cfbench.report.wording import learner_name, marked_name, measuring, metric_name, seeds
 from cfbench.results.averages import mean_summaries
 
 
@@ -128,7 +128,7 @@ def _trials(evaluation: Evaluation, selection: Selection) -> Iterator[Row]:
         means = mean_summaries(trial.result.outcome) if trial.result else {}
         mean = estimate_cell(*means.get(by, (np.nan, np.nan)))
         yield _cells(trial.values) | {
-            "Learner": learner_name(evaluation) + LOST * bool(losses(trial.result, by)),
+            "Learner": marked_name(replace(evaluation, result=trial.result), by),
             metric_name(by): mean,
             "Wins": _share(wins),
             "Seeds": seeds(trial.result, by),

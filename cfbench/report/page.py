@@ -26,9 +26,10 @@ from cfbench.report.figures import (
     violins_plot,
 )
 from cfbench.report.means import jobs_table, means_table, tuning_tables
-from cfbench.report.sections import Appendix, Exhibit, Section, usual_exhibits
+from cfbench.report.sections import Appendix, Exhibit, Section, matching, possible_curves, usual_exhibits
 from cfbench.report.tables import LONGEST_WORD, Table, write_csv, write_latex
-from cfbench.report.wording import definitions, notes
+from cfbench.report.wording import definitions, listing, notes
+from cfbench.results.result import Result
 
 log = logging.getLogger(__name__)
 
@@ -186,8 +187,18 @@ def _why_absent(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> str:
         reason = f"nothing was tuned. Give {STEP_SIZE} several values"
     elif not any(result.outcome.ok.any() for result in results):
         reason = f"no seed got far enough. Try a smaller {STEP_SIZE}"
-    elif exhibit.kind == "curves" and any(result.config["metrics"] for result in results):
-        reason = "it needs a metric that was measured at least twice. Set measure.every to a small number"
+    elif exhibit.kind == "curves" and (keys := _interval_keys(exhibit, results)):
+        reason = f"it needs at least two measurements. Set {listing(keys)} to a small number"
     else:
         reason = "nothing that it shows was measured. Add to metrics"
     return f"{exhibit.name} is left out: {reason}."
+
+
+def _interval_keys(exhibit: Exhibit, results: Sequence[Result]) -> list[str]:
+    """The keys that say how often an exhibit's curves are measured. A metric's own overrules the run's."""
+    keys = set()
+    for result in results:
+        for series in matching(exhibit.show, possible_curves(result.outcome.series.values())):
+            has_own = result.config["metrics"].get(series.metric, {}).get("every")
+            keys.add(f"metrics.{series.metric}.every" if has_own else "measure.every")
+    return sorted(keys)

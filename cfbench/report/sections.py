@@ -28,7 +28,7 @@ from cfbench.report.tables import Table, value_cell
 from cfbench.report.wording import listing
 from cfbench.results.frames import NEVER_SHOWN
 from cfbench.results.result import Result
-from cfbench.run.outcome import Series
+from cfbench.run.outcome import STEPS, Series
 from cfbench.schema import CHECKED
 
 LABELLED = CHECKED | ConfigDict(coerce_numbers_to_str=True)  # YAML reads the label 0.9 as a number
@@ -150,6 +150,11 @@ def matching(patterns: Sequence[str], known: Iterable[Series]) -> list[Series]:
     return list(dict.fromkeys(fits))
 
 
+def possible_curves(known: Iterable[Series]) -> list[Series]:
+    """Any metric's value at a phase's end has a curve too, if only it is measured often enough."""
+    return [replace(each, kind="curve") for each in known if each.kind == "final" and each.metric != STEPS]
+
+
 def _natural_order(series: Series) -> tuple[bool, int, str]:
     """Means before final values, early phases before late ones, and task 2 before task 10."""
     return (
@@ -223,7 +228,7 @@ def _distinguishing(results: list[Result]) -> list[dict[str, Any]]:
     facts: list[dict[str, Any]] = [{"optimizer": own["optimizer"]} for own in params]
     unsaid = {*NEVER_SHOWN, "told_of_task_ends"}  # which follows from the methods, and has a mark of its own
     keys = [key for key in dict.fromkeys(key for own in params for key in own) if key not in unsaid]
-    for key in sorted(keys, key=lambda key: (key.startswith(MEASURING), "." in key)):
+    for key in sorted(keys, key=lambda key: (key.startswith(MEASURING), "." in key, key not in NAMING)):
         group = OPTIONS.get(key.partition(".")[0], "") if "." in key else ""
         peers = [own.get(group) for own in params]
         if key.startswith(MEASURING):
@@ -233,7 +238,8 @@ def _distinguishing(results: list[Result]) -> list[dict[str, Any]]:
             if key in own or "." in key:  # an older result lacks the groups that were added since
                 values.setdefault(peer, set()).add(json.dumps(own.get(key)))
         for peer, own, known in zip(peers, params, facts, strict=True):
-            if key in own and len(values[peer]) > 1:
+            unset = "." not in key and own.get(key) is None  # `clip_norm=null` goes without saying
+            if key in own and not unset and len(values[peer]) > 1:
                 known[key] = own[key]
     alike = Counter(map(_label, facts))  # such as a user's optimizer before and after an edit
     for result, known in zip(results, facts, strict=True):

@@ -1,15 +1,15 @@
 """A study's jobs, all checked before any is launched."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cfbench.config.checked import suggest
 from cfbench.errors import ConfigError
-from cfbench.report.sections import matching
+from cfbench.report.sections import matching, possible_curves
 from cfbench.results.job import Job
 from cfbench.results.result import Result
-from cfbench.run.outcome import STEPS, Series
+from cfbench.run.outcome import Series
 from cfbench.run.recorder import expected_series
 from cfbench.studies.definition import Arm, Comparison, Overrides, Study
 from cfbench.studies.overrides import as_overrides
@@ -158,12 +158,7 @@ def _check_report(key: str, comparison: Comparison, known: dict[str, Series]) ->
     for place, names in comparison.named_summaries().items():
         for name in names:
             _check_name(f"{key}.{place}", name, _summaries(known))
-    # Any value at a phase's end has a curve too, if only it is measured more often.
-    curves = [
-        replace(each, kind="curve")
-        for each in known.values()
-        if each.kind == "final" and each.metric != STEPS
-    ]
+    curves = possible_curves(known.values())
     for exhibit in comparison.exhibits:
         shown = curves if exhibit.kind == "curves" else [known[name] for name in _summaries(known)]
         for pattern in exhibit.show:

@@ -24,12 +24,13 @@ def stored(
     setting="mountain_car",
     config=None,
     method="none",
+    curves=None,
     **summaries,
 ):
     """Each summary has a value for each seed. `missing` further seeds were asked for but not run."""
     values = {name: np.array(each, float) for name, each in summaries.items()}
     first = next(iter(values.values()))
-    curves = {"rmsve": Curve(np.arange(3), first[:, None] + np.arange(3))}
+    curves = curves or {"rmsve": Curve(np.arange(3), first[:, None] + np.arange(3))}
     outcome = Outcome(seed + np.arange(len(first)), np.broadcast_to(status, len(first)), curves, values)
     choices = {"setting": setting, "optimizer": optimizer, "method": method, "protocol": "published"}
     config = {"optimizer": {"lr": lr}, "metrics": METRICS, "measure": {"every": 1}} | (config or {})

@@ -65,6 +65,20 @@ def test_divergence_is_counted_in_a_panel_of_its_own(tmp_path):
     assert [text.get_text() for text in figure.legends[0].texts] == ["SGD", "Adam (2 diverged)"]
 
 
+def test_a_divergence_is_counted_from_its_own_phase_on(tmp_path):
+    """One seed diverges after step 2 of phase 1, and one after step 1 of phase 2."""
+    nan, steps = np.nan, np.array([1, 2, 3])
+    curves = {
+        "phase_1/mine": Curve(steps, np.array([[1, 1, 1], [1, 1, nan], [1, 1, 1]])),
+        "phase_2/mine": Curve(steps, np.array([[1, 1, 1], [nan, nan, nan], [1, nan, nan]])),
+    }
+    lengths = {"phase_1_steps": [3, nan, 3], "phase_2_steps": [3, nan, nan]}
+    sgd = evaluation(tmp_path, "sgd", status=["ok", "diverged", "diverged"], curves=curves, **lengths)
+    figure = curves_plot(Exhibit("curves", "Curves"), [sgd], Palette([])).figure
+    first, second = (axes.lines[0].get_xydata()[:2].tolist() for axes in figure.axes[2:])
+    assert (first, second) == ([[0, 0], [2, 1]], [[0, 1], [1, 2]])
+
+
 def test_intervals_say_why_a_row_is_empty_and_fit_a_page(tmp_path):
     values = dict.fromkeys(["mine", "retention", "mean_rmsve", "final_rmsve", "mean_mine"], (1, 2))
     learners = [

@@ -8,7 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from cfbench.analysis.ranking import Evaluation
+from cfbench.analysis.selection import Selection, Trial
 from cfbench.cli.main import main
+from cfbench.report.means import tuning_tables
 from cfbench.report.page import write_report
 from cfbench.report.sections import Exhibit, Section, sweep_sections
 from cfbench.report.tables import Table, estimate_cell
@@ -200,10 +203,20 @@ def test_a_learner_that_is_told_of_task_ends_is_marked_everywhere(tmp_path):
         assert "Is told when a task ends" in path.read_text("utf-8"), path.name
 
 
-def test_curves_that_are_left_out_name_the_key(tmp_path):
-    run = ["setting.episodes=2", "metrics=[rmsve]", "measure.every=end", f"results_dir={tmp_path}"]
-    compute(make_job(*run))
-    assert re.search(r"Curves is left out: [^<]* Set measure\.every", report(tmp_path))
+def test_where_selection_chooses_among_methods_only_the_told_ones_are_marked(tmp_path):
+    plain, told = stored(tmp_path, mine=[1]), stored(tmp_path, mine=[2], config={"told_of_task_ends": ["si"]})
+    selection = Selection("mine", [Trial({"methods": "replay"}, plain), Trial({"methods": "si"}, told)])
+    section = Section("s", "S", [Evaluation("a", plain.choices, plain, selection=selection)])
+    assert [[row["Learner"] for row in table.rows] for table in tuning_tables(section)] == [
+        ["a"],
+        ["a", "a‡"],
+    ]
+
+
+@pytest.mark.parametrize("key", ["measure.every", "metrics.rmsve.every"])
+def test_curves_that_are_left_out_name_the_key(tmp_path, key):
+    compute(make_job("setting.episodes=2", "metrics=[rmsve]", f"{key}=end", f"results_dir={tmp_path}"))
+    assert re.search(rf"Curves is left out: [^<]* Set {key} to", report(tmp_path))
 
 
 @pytest.mark.filterwarnings("error")
