@@ -27,7 +27,14 @@ def main(argv: list[str]) -> int:
         raise ConfigError(
             f"name: {page.parent} is a study's report, and would be replaced. Choose another name."
         )
-    results = _chosen(results_dir, options)
+    if (keep := options.pop("superseded", "false").lower()) not in ("true", "false"):
+        raise ConfigError(f"superseded: must be true or false, not {keep!r}.")
+    chosen = _chosen(results_dir, options)
+    results = [result for result in chosen if keep == "true" or not result.superseded]
+    if not chosen:
+        raise ConfigError(f"{', '.join(options)}: no result passes all of these filters. Remove one.")
+    if not results:
+        raise ConfigError("superseded: all of these results have since been run again. Add superseded=true.")
 
     from cfbench import tracking
     from cfbench.report.page import write_report
@@ -35,6 +42,8 @@ def main(argv: list[str]) -> int:
     from cfbench.sweeps.task import may_log
 
     which = f" with {' '.join(f'{key}={value}' for key, value in options.items())}" if options else ""
+    if older := len(chosen) - len(results):
+        which += f", except {older} since run again with other code or data, which superseded=true would keep"
     sections = sweep_sections(results)
     title = f"{name}: " * (name != DEFAULT_NAME) + sweep_title(sections)
     page = write_report(results_dir, name, title, f"{ABOUT}{which}.", sections)
@@ -54,7 +63,8 @@ def _options(argv: list[str]) -> dict[str, str]:
         "options",
         nargs="*",
         metavar="KEY=VALUE",
-        help="results_dir (default: results); name (default: results); and filters, which are config keys "
+        help="results_dir (default: results); name (default: results); superseded (default: false), to keep "
+        "results that have since been run again; and filters, which are config keys "
         "or `sweep`, each with one value or several",
     )
     lines = parser.parse_args(argv).options

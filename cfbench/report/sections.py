@@ -26,7 +26,7 @@ from cfbench.analysis.selection import STEP_SIZE, Selection, Trial
 from cfbench.report.canvas import Plot
 from cfbench.report.tables import Table, value_cell
 from cfbench.report.wording import listing
-from cfbench.results.frames import NEVER_SHOWN
+from cfbench.results.migration import INCIDENTAL
 from cfbench.results.result import Result
 from cfbench.run.outcome import STEPS, Series
 from cfbench.schema import CHECKED
@@ -226,7 +226,7 @@ def _distinguishing(results: list[Result]) -> list[dict[str, Any]]:
     """For each job, its optimizer and what else tells it from the others."""
     params = [result.params for result in results]
     facts: list[dict[str, Any]] = [{"optimizer": own["optimizer"]} for own in params]
-    unsaid = {*NEVER_SHOWN, "told_of_task_ends"}  # which follows from the methods, and has a mark of its own
+    unsaid = {*INCIDENTAL, "told_of_task_ends"}  # which follows from the methods, and has a mark of its own
     keys = [key for key in dict.fromkeys(key for own in params for key in own) if key not in unsaid]
     for key in sorted(keys, key=lambda key: (key.startswith(MEASURING), "." in key, key not in NAMING)):
         group = OPTIONS.get(key.partition(".")[0], "") if "." in key else ""

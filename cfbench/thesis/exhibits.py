@@ -14,8 +14,7 @@ from cfbench.report.canvas import Plot, panels, style
 from cfbench.report.sections import LABELLED, Exhibit, ExhibitKind
 from cfbench.report.tables import Row, Table, value_cell
 from cfbench.settings.alternating import AlternatingTasks
-from cfbench.settings.datasets import load_images
-from cfbench.settings.folds import FOLDS, assign_folds
+from cfbench.settings.datasets import FOLDS, assign_folds, load_images
 from cfbench.settings.mountain_car import MountainCar
 
 SETTINGS_DRAWN = {"folds": AlternatingTasks, "state_values": MountainCar, "visited_states": MountainCar}

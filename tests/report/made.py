@@ -33,7 +33,9 @@ def stored(
     curves = curves or {"rmsve": Curve(np.arange(3), first[:, None] + np.arange(3))}
     outcome = Outcome(seed + np.arange(len(first)), np.broadcast_to(status, len(first)), curves, values)
     choices = {"setting": setting, "optimizer": optimizer, "method": method, "protocol": "published"}
-    config = {"optimizer": {"lr": lr}, "metrics": METRICS, "measure": {"every": 1}} | (config or {})
+    config = {"optimizer": {"_target_": optimizer, "lr": lr}, "metrics": METRICS, "measure": {"every": 1}} | (
+        config or {}
+    )
     key, count = uuid.uuid4().hex, len(first) + missing
     result = Result(folder, key, seed, count, choices, config, "compiled", "cpu", {}, "2025-01-01T00:00:00")
     write_block(result.block_folder, outcome, cpu_seconds=1.0)

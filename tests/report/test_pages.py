@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,11 +12,13 @@ import pytest
 from cfbench.analysis.ranking import Evaluation
 from cfbench.analysis.selection import Selection, Trial
 from cfbench.cli.main import main
+from cfbench.metrics.performance import rmsve
 from cfbench.report.means import tuning_tables
 from cfbench.report.page import write_report
 from cfbench.report.sections import Exhibit, Section, sweep_sections
 from cfbench.report.tables import Table, estimate_cell
 from cfbench.results.compute import compute
+from cfbench.results.store import save_record
 from cfbench.tracking import join_sweep
 from tests.browser import browser  # noqa: F401
 from tests.report.made import RMSVE, evaluation, stored
@@ -94,6 +97,14 @@ def test_a_sweeps_report_has_the_jobs_that_it_shares_with_another(tmp_path):
     assert "SGD" in text and "Adam" in text and "Momentum" not in text
 
 
+def test_a_result_from_before_an_edit_is_left_out_unless_asked_for(tmp_path):
+    save_record(replace(stored(tmp_path, mine=[111]), created="2024-01-01T00:00:00"))
+    stored(tmp_path, mine=[222])
+    text = words(report(tmp_path))
+    assert "222.00" in text and "111.00" not in text and "except 1 since run again" in text
+    assert "111.00" in words(report(tmp_path, "superseded=true"))
+
+
 def test_a_studys_report_is_not_replaced(tmp_path, capsys):
     stored(tmp_path, mine=[1])
     page = write_report(tmp_path, "mine", "A study", "", [])
@@ -121,6 +132,7 @@ def test_jobs_are_named_by_what_tells_them_apart(tmp_path):
         ("name=../elsewhere", "cannot name a folder"),
         ("name=..", "cannot name a folder"),
         ("mine", "write name=mine"),
+        ("superseded=yes", "must be true or false"),
         ("results_dir=nowhere", "holds no results"),
     ],
 )
@@ -170,7 +182,7 @@ def test_a_sweep_opens_with_what_was_swept_and_the_best_value(sweep):
     headline = words(re.search("<li>(.*?)</li>", page)[1])
     assert headline.startswith("mountain_car. By final RMSVE")
     assert "SGD lr=0.001 has the best mean, 33.40" in headline and "0.002" not in headline
-    assert "RMSVE. Root mean squared value error" in words(page)
+    assert f"RMSVE. {rmsve.__doc__.splitlines()[0]}" in words(page)
     assert "0.002" not in (sweep / "leaders.csv").read_text("utf-8").replace(",0.002", "")
 
 
