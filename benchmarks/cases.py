@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from cfbench.learner.recipe import Recipe
 from cfbench.metrics import forgetting, performance
 from cfbench.metrics.base import Metric
 from cfbench.models import MLP
+from cfbench.objectives import usual_objective
 from cfbench.run.experiment import Experiment
 from cfbench.settings.acrobot import Acrobot
 from cfbench.settings.alternating import AlternatingTasks
@@ -41,7 +43,8 @@ def experiment(
     rule = Target("torch.optim.Adam", {"lr": 2.0 ** ADAM_POWERS[setting], "betas": (0.9, 0.999), "eps": 1e-8})
     if optimizer == "sgd":
         rule = Target("torch.optim.SGD", {"lr": 2.0**-4})
-    return Experiment(world, MODELS[setting], rule, None, _metrics(setting) if measured else {}, 1)
+    recipe = Recipe(world.problem, MODELS[setting], usual_objective(world.problem), rule)
+    return Experiment(world, recipe, _metrics(setting) if measured else {}, 1)
 
 
 def _mnist(length: int | None, data_dir: Path) -> AlternatingTasks:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from cfbench.engines.rules import as_rule
+from cfbench.engines.base import as_rule
 
 LONGEST_MEAN_EPISODE = 256  # streams are padded to one length, so that each program compiles once
 
@@ -119,7 +119,9 @@ def phase_program(rule, measured, end, state, inputs, labels, order, data):
 
 def first_state(experiment, seed):
     problem = experiment.setting.problem
-    layers = [(w.T, b) for w, b in experiment.model.initial_layers(seed, problem.inputs, problem.outputs)]
+    layers = [
+        (w.T, b) for w, b in experiment.recipe.model.initial_layers(seed, problem.inputs, problem.outputs)
+    ]
     zeros = jax.tree.map(np.zeros_like, layers)
     return layers, zeros, zeros, np.float32(0)
 
@@ -133,7 +135,7 @@ def run_episodes(experiment, seeds, data):
         discounts = np.pad(episodes.returns < -1, (0, spare)).astype(np.float32)
         streams.append((first_state(experiment, seed), states, discounts, episodes.lengths.cumsum()))
         lengths.append({"episode_steps": episodes.lengths.tolist()})
-    program = episodes_program(as_rule(experiment.optimizer), bool(experiment.metrics))
+    program = episodes_program(as_rule(experiment.recipe), bool(experiment.metrics))
     results = jax.block_until_ready(program(*zip(*streams, strict=True), data=data))
     if experiment.metrics:
         for series, (error, similarity, interference) in zip(
@@ -146,7 +148,7 @@ def run_episodes(experiment, seeds, data):
 
 def run_phases(experiment, seeds, data, pools):
     (seed,), setting = seeds, experiment.setting
-    constants = as_rule(experiment.optimizer), bool(experiment.metrics), setting.phase_end
+    constants = as_rule(experiment.recipe), bool(experiment.metrics), setting.phase_end
     state, parts = first_state(experiment, seed), []
     for phase, pool in zip(setting.stream([seed]), pools, strict=True):
         state, steps, ended, series = phase_program(*constants, state, *pool, phase.orders[0], data)

@@ -25,7 +25,7 @@ def contender(cell: Cell):
         return lambda experiment, seeds: _updates(run_jax(experiment, seeds))
 
     from cfbench.engines.choice import choose_engine
-    from cfbench.run.threads import run_seeds
+    from cfbench.run.loop import run_seeds
     from cfbench.settings.prediction import SIMULATED
 
     __import__({"compiled": "numba", "torch": "torch"}[cell.contender])  # start-up, not compilation

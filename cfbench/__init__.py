@@ -1,6 +1,6 @@
 """cfbench measures catastrophic forgetting in neural networks that learn online."""
 
-import os
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cfbench.errors import ConfigError
@@ -8,23 +8,25 @@ from cfbench.moved import serve_moved_modules
 
 if TYPE_CHECKING:
     from cfbench.api import load_results, run_experiment
+    from cfbench.batch import Batch
+    from cfbench.learner.learner import Learner, Method, Step
 
-__all__ = ["ConfigError", "load_results", "run_experiment"]
+__all__ = ["Batch", "ConfigError", "Learner", "Method", "Step", "load_results", "run_experiment"]
+_HOMES = {
+    "Batch": "batch",
+    "Learner": "learner.learner",
+    "Method": "learner.learner",
+    "Step": "learner.learner",
+}
 
 serve_moved_modules()
 
-# Without this mode, MKL's rounding on AMD processors depends on where a matrix lies in memory, and so on a
-# seed's place in its stack. MKL reads the variable once, when PyTorch first computes with it.
-os.environ.setdefault("MKL_CBWR", "AUTO")
-
 
 def __getattr__(name: str) -> Any:
-    """Import the API on first use, so that the science core and `--help` do without it."""
+    """Import each name on first use, so that `--help` and compiled jobs do without Hydra or PyTorch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from cfbench import api
-
-    return getattr(api, name)
+    return getattr(import_module(f"cfbench.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+STACKED = {name: f"Stacked{name}" for name in ("Method", "Step", "Batch")}
+
 # The released module: the one that holds its definitions now, and the new names of any that were renamed.
 MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "cfbench.metrics.tasks": ("cfbench.metrics.forgetting", {}),
@@ -19,6 +21,13 @@ MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "cfbench.settings.mastery": ("cfbench.settings.alternating", {}),
     "cfbench.settings.nested": ("cfbench.settings.base", {}),
     "cfbench.settings.visited": ("cfbench.settings.states", {}),
+    "cfbench.methods.base": ("cfbench.methods.released", STACKED),
+    "cfbench.methods.batch": ("cfbench.methods.released", STACKED),
+    "cfbench.methods.ewc": ("cfbench.methods.stacked", {}),
+    "cfbench.methods.l2_init": ("cfbench.methods.stacked", {}),
+    "cfbench.methods.replay": ("cfbench.methods.stacked", {}),
+    "cfbench.methods.shrink_perturb": ("cfbench.methods.stacked", {}),
+    "cfbench.methods.upgd": ("cfbench.methods.stacked", {}),
 }
 
 

@@ -2,12 +2,16 @@ defaults:
   - _self_
   - protocol: published
   - optimizer: adam
-  - method: none
+  - schedule: none
+  - method: none  # or several, as in methods=[replay,ewc]
+  - objective: null  # each setting has its own
   - model: mountain_car  # each setting overrides the model and the metrics
   - metrics: []
   - setting: mountain_car
   - override hydra/hydra_logging: none  # the sweeper shows progress, and each job keeps its own log
   - override hydra/job_logging: none
+
+clip_norm: null  # a bound on the gradient's norm
 
 seed: 0
 num_seeds: 1

@@ -1,18 +1,19 @@
 """A method that pulls the weights towards their own running average."""
 
-from dataclasses import dataclass
+import torch
 
-from cfbench.methods.base import Method
+import cfbench
 
 
-@dataclass(frozen=True)
-class SlowWeights(Method):
-    strength: float
-    decay: float
+class SlowWeights(cfbench.Method):
+    def __init__(self, strength, decay):
+        self.strength, self.decay = strength, decay
 
-    def start(self, weights, problem):
-        return {"average": weights.clone()}
+    def start(self, learner):
+        self.average = {name: weight.detach().clone() for name, weight in learner.parameters.items()}
 
-    def after_update(self, step):
-        step.state["average"].lerp_(step.weights, 1 - self.decay)
-        step.weights.lerp_(step.state["average"], self.strength)
+    @torch.no_grad()
+    def after_step(self, learner, step):
+        for name, weight in learner.parameters.items():
+            self.average[name].lerp_(weight, 1 - self.decay)
+            weight.lerp_(self.average[name], self.strength)

@@ -13,6 +13,7 @@ settings.register_profile("quick", max_examples=25, derandomize=True, deadline=N
 settings.load_profile("quick")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's threads spin, and tests already run side by side
+os.environ.setdefault("MKL_CBWR", "AUTO")  # a test may compute with PyTorch before an engine sets this
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 

@@ -40,8 +40,8 @@ def tensors(examples):
 class PlainLearner:
     def __init__(self, experiment, seed):
         self.setting, self.metrics = experiment.setting, experiment.metrics
-        self.net = network(experiment.model, self.setting.problem, seed)
-        self.optimizer = experiment.optimizer(self.net.parameters())
+        self.net = network(experiment.recipe.model, self.setting.problem, seed)
+        self.optimizer = experiment.recipe.optimizer(self.net.parameters())
         self.probes, self.test = tensors(self.setting.probes), tensors(self.setting.test)
         self.loss = "squared" if self.setting.problem.objective == "value" else "cross_entropy"
 

@@ -7,7 +7,7 @@ import pytest
 
 from cfbench.config.build import build_job
 from cfbench.config.compose import compose
-from cfbench.run.threads import run_seeds
+from cfbench.run.loop import run_seeds
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

@@ -8,7 +8,9 @@ from tests.support import ROOT
 
 LAYERS = [
     {"atomic", "errors", "moved", "schema", "seeding", "target"},
-    {"settings", "models", "objectives", "methods", "metrics"},
+    {"settings", "models", "batch", "objectives", "metrics"},
+    {"learner"},
+    {"methods"},
     {"engines"},
     {"run"},
     {"results"},

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cfbench.run.threads import run_seeds
+from cfbench.run.loop import run_seeds
 from tests.support import make_job
 from tests.traces import OPTIMIZERS, SETTINGS, assert_matches, load_trace, series_of
 

@@ -29,7 +29,7 @@ COMMANDS = {
 }
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-GROUPS = ("setting", "optimizer", "method", "protocol", "model", "metrics")
+GROUPS = ("setting", "optimizer", "method", "objective", "schedule", "protocol", "model", "metrics")
 HELP = """\
 cfbench measures catastrophic forgetting in neural networks that learn online.
 
@@ -48,6 +48,8 @@ Choices
 
 Keys
   optimizer.lr=0.001       by default the step size selected for the setting
+  methods=[replay,ewc]     several methods, in this order; their keys are as in methods.ewc.strength
+  clip_norm=1              a bound on the gradient's norm
   seed=0 num_seeds=1       a job runs the seeds from seed to seed + num_seeds - 1
   measure.every=1          measure every N steps or episodes, or only at the end
   setting.episodes=500     the length of a run of mountain_car or acrobot

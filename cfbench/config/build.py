@@ -12,19 +12,24 @@ from cfbench.config.checked import construct
 from cfbench.config.plain import for_the_record
 from cfbench.engines.choice import DeviceName, EngineName, choose_engine
 from cfbench.errors import ConfigError
+from cfbench.learner.recipe import Recipe
 from cfbench.metrics.base import Interval
+from cfbench.objectives import usual_objective
 from cfbench.results.job import Job
 from cfbench.results.sources import is_library
 from cfbench.results.store import check_writable
 from cfbench.run.experiment import Experiment
 from cfbench.run.rehearsal import rehearse
-from cfbench.schema import CHECKED, Count, Seed
+from cfbench.schema import CHECKED, Count, Positive, Seed
+from cfbench.target import Target
 
-GROUPS = ("setting", "optimizer", "method", "model", "protocol")
+GROUPS = ("setting", "optimizer", "method", "model", "objective", "schedule", "protocol")
 
 
 @dataclass(frozen=True, config=CHECKED)
 class Measure:
+    """The keys under `measure`."""
+
     every: Interval
 
 
@@ -45,7 +50,11 @@ class Config:
     data_dir: Path
     results_dir: Path
     rerun: bool
+    clip_norm: Positive | None = None
+    objective: dict[str, Any] | None = None
+    schedule: dict[str, Any] | None = None
     method: dict[str, Any] | None = None
+    methods: Any = None
     metrics: dict[str, Any] | None = None
 
 
@@ -57,24 +66,25 @@ def build_job(values: Mapping[str, Any], choices: Mapping[str, Any]) -> Job:
     config = construct("", Config, values)
     if config.seed + config.num_seeds > 2**32:
         raise ConfigError("num_seeds: the last seed must be below 2**32. Lower seed or num_seeds.")
-    experiment = Experiment(
-        setting=components.build_setting(config.setting),
-        model=components.build_model(config.model),
-        optimizer=components.build_optimizer(config.optimizer),
-        method=components.build_method(config.method),
-        metrics={name: components.build_metric(name, node) for name, node in (config.metrics or {}).items()},
-        every=config.measure.every,
-    )
+    methods = components.build_methods(config.method, config.methods)
+    experiment = _experiment(config, methods)
+    chosen = _choices(config, choices, methods)
+    told = [key.partition(".")[2] or chosen["method"] for key, method in methods.items() if _is_told(method)]
+    if told and not experiment.setting.has_tasks:
+        raise ConfigError(
+            f"method: {told[0]} waits for the end of a task, and this setting has no tasks. "
+            "Choose one that has, such as setting=split_mnist, or act on learner.count in after_step."
+        )
     results_dir = config.results_dir.expanduser().absolute()
     check_writable(results_dir)
     job = Job(
         experiment=experiment,
-        engine=choose_engine(experiment.recipe, config.engine, config.device, config.threads),
+        engine=choose_engine(experiment.recipe, config.engine, config.device, config.threads, list(methods)),
         seeds=range(config.seed, config.seed + config.num_seeds),
         results_dir=results_dir,
         rerun=config.rerun,
-        config=_record(values),
-        choices={group: str(choices[group]) for group in GROUPS if group in choices},
+        config=_record(values) | ({"told_of_task_ends": told} if told else {}),
+        choices=chosen,
     )
     job.key  # noqa: B018 - working it out loads and checks the data
     own = [
@@ -85,6 +95,42 @@ def build_job(values: Mapping[str, Any], choices: Mapping[str, Any]) -> Job:
     if own and job.engine.device == "cpu":  # a cluster's login node has no GPU to try them on
         rehearse(experiment, job.engine, own)
     return job
+
+
+def _experiment(config: Config, methods: dict[str, Target]) -> Experiment:
+    setting, model = components.build_setting(config.setting), components.build_model(config.model)
+    optimizer, objective = (
+        components.build_optimizer(config.optimizer),
+        components.build_objective(config.objective),
+    )
+    schedule, groups = (
+        components.build_schedule(config.schedule),
+        components.build_parameter_groups(config.optimizer),
+    )
+    metrics = {name: components.build_metric(name, node) for name, node in (config.metrics or {}).items()}
+    problem = setting.problem
+    objective = objective or usual_objective(problem)
+    recipe = Recipe(
+        problem, model, objective, optimizer, tuple(methods.values()), schedule, config.clip_norm, groups
+    )
+    return Experiment(setting, recipe, metrics, config.measure.every)
+
+
+def _choices(config: Config, choices: Mapping[str, Any], methods: dict[str, Target]) -> dict[str, str]:
+    """The option of each group. Several methods are one, as in `replay+ewc`."""
+    chosen = {group: str(choices[group]) for group in GROUPS if choices.get(group)}
+    if methods and "method" not in methods:
+        chosen["method"] = "+".join(key.removeprefix("methods.") for key in methods)
+    for group, node in {"method": config.method, "schedule": config.schedule}.items():
+        if node and chosen.get(group, "none") == "none":  # its keys were added one by one
+            chosen[group] = Target(node["_target_"]).name.rpartition(".")[2]
+    return chosen
+
+
+def _is_told(method: Target) -> bool:
+    from cfbench.learner.learner import Method
+
+    return getattr(method.load(), "end_task", Method.end_task) is not Method.end_task
 
 
 def _record(values: Mapping[str, Any]) -> dict[str, Any]:

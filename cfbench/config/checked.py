@@ -13,16 +13,22 @@ T = TypeVar("T")
 
 
 def construct(key: str, cls: Callable[..., T], fields: Mapping[str, Any]) -> T:
+    """`cls(**fields)`, with a refusal of them explained under `key`."""
     try:
         return cls(**fields)
     except ValidationError as error:
         known = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
         raise explain(key, error, known) from error
+    except ConfigError:
+        raise
+    except ValueError as error:
+        raise ConfigError(f"{key}: {str(error).rstrip('.')}.") from error
     except TypeError as error:
         raise ConfigError(f"{key}: {error}. Match its keys to the arguments of its _target_.") from error
 
 
 def explain(key: str, error: ValidationError, known: Iterable[str] = ()) -> ConfigError:
+    """One message for the most telling of pydantic's complaints."""
     problems = error.errors()
     problem = next((each for each in problems if each["type"] == "unexpected_keyword_argument"), problems[0])
     if isinstance(cause := problem.get("ctx", {}).get("error"), ConfigError):
@@ -46,7 +52,8 @@ def explain(key: str, error: ValidationError, known: Iterable[str] = ()) -> Conf
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """
+    """Advice for a name that is not known.
+
     >>> suggest("episods", ["episodes", "starts"])
     'Did you mean episodes?'
     """

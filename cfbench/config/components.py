@@ -10,9 +10,10 @@ from pydantic.dataclasses import dataclass
 
 from cfbench.config.checked import construct, explain, suggest
 from cfbench.errors import ConfigError
-from cfbench.methods.base import Method
+from cfbench.learner.recipe import ParameterGroup
 from cfbench.metrics.base import Metric
 from cfbench.models import MLP, Model, Module
+from cfbench.objectives import Objective
 from cfbench.schema import CHECKED, Decay, NonNegative, Positive
 from cfbench.settings.base import Setting
 from cfbench.target import Target
@@ -33,14 +34,46 @@ class Hyperparameters:
 
 
 def build_setting(node: Any) -> Setting:
+    """The setting, whose data are not loaded yet."""
     return _instance("setting", _target("setting", node, without={"presets"}), Setting)  # type: ignore[type-abstract]
 
 
-def build_method(node: Any) -> Method | None:
-    return _instance("method", _target("method", node), Method) if node else None
+def build_objective(node: Any) -> Objective | None:
+    """None where the setting's file names no objective."""
+    return _instance("objective", _target("objective", node), Objective) if node else None  # type: ignore[type-abstract]
+
+
+def build_methods(one: Any, several: Any) -> dict[str, Target]:
+    """The methods in their order, each under its key, from `method` or from `methods`."""
+    if not isinstance(several, dict | None):
+        raise ConfigError(
+            f"methods: {several!r} chooses no files. Give 'methods=[replay,ewc]' as an override. In a "
+            "YAML file, put a line such as `- /method@methods.replay: replay` for each under `defaults`."
+        )
+    nodes = {f"methods.{name}": node for name, node in (several or {}).items() if node}
+    if one and nodes:
+        raise ConfigError("methods: method is given too. List them all, as in 'methods=[replay,ewc]'.")
+    return {key: _method(key, node) for key, node in ({"method": one} if one else nodes).items()}
+
+
+def _method(key: str, node: Any) -> Target:
+    from cfbench.learner.learner import Method  # a job without a method may do without PyTorch
+    from cfbench.methods.released import StackedMethod
+
+    target = _target(key, node)
+    if not (isinstance(cls := target.load(), type) and issubclass(cls, Method | StackedMethod)):
+        raise ConfigError(f"{key}._target_: {target.name} must be a class derived from cfbench.Method.")
+    construct(key, cls, target.arguments)
+    return target
+
+
+def build_schedule(node: Any) -> Target | None:
+    """What makes a scheduler of an optimizer, if there is a schedule."""
+    return _target("schedule", node) if node else None
 
 
 def build_model(node: Any) -> Model:
+    """An MLP, or else a module of the user's own."""
     target = _target("model", node, without={"hidden_layers"})
     if target.load() is MLP:
         return construct("model", MLP, target.arguments)
@@ -52,14 +85,36 @@ def build_model(node: Any) -> Model:
 
 
 def build_optimizer(node: Any) -> Target:
-    target = _target("optimizer", node)
+    """What makes an optimizer of some parameters."""
+    target = _target("optimizer", node, without={"parameter_groups"})
     ours = target.name.removeprefix("torch.optim.") in ("SGD", "RMSprop", "Adam")
     names = [field.name for field in dataclasses.fields(Hyperparameters)] if ours else ["lr"]
     construct("optimizer", Hyperparameters, {name: node[name] for name in names if name in node})
     return target
 
 
+def build_parameter_groups(optimizer: dict[str, Any]) -> tuple[ParameterGroup, ...]:
+    """The groups under an optimizer's `parameter_groups`, in their order."""
+    nodes = optimizer.get("parameter_groups") or {}
+    if not isinstance(nodes, dict):
+        raise ConfigError(
+            "optimizer.parameter_groups: give each a name, as in {biases: {params: ['*.bias']}}."
+        )
+    groups = []
+    for name, node in nodes.items():
+        key, arguments = f"optimizer.parameter_groups.{name}", dict(node) if isinstance(node, dict) else {}
+        patterns = arguments.pop("params", None)
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        if not (patterns and isinstance(patterns, list) and all(isinstance(each, str) for each in patterns)):
+            raise ConfigError(f"{key}.params: must name its parameters, as in ['*.weight'].")
+        construct(key, Hyperparameters, {"lr": arguments.get("lr") or 1.0})  # 0 freezes a group
+        source = arguments.pop("_target_", None)
+        groups.append(ParameterGroup(str(name), tuple(patterns), arguments, source and Target(source)))
+    return tuple(groups)
+
+
 def build_metric(name: str, node: Any) -> Metric:
+    """A metric, with its options checked against its function."""
     key = f"metrics.{name}"
     node = {} if node is None else node
     if not isinstance(node, dict):

@@ -5,6 +5,7 @@ Hydra has no public loader that can be extended, so this module, and no other, i
 
 import copy
 import pickle
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -118,6 +119,7 @@ class Composer(ConfigLoaderImpl):
         overrides = [parse(line) for line in lines]
         for override in filter(Override.is_sweep_override, overrides):
             raise ConfigError(f"{override.key_or_group}: one job takes one value, not {override.input_line}.")
+        overrides = _with_methods_chosen(overrides)
         if any(override.key_or_group == "hydra.searchpath" for override in overrides):  # it adds groups
             return tuple(str(override.input_line) for override in overrides), []
         choices = tuple(str(override.input_line) for override in overrides if self._chooses(override))
@@ -176,6 +178,24 @@ class Repository(ConfigRepository):
         return super().load_config(config_path)
 
 
+def _with_methods_chosen(overrides: list[Override]) -> list[Override]:
+    """`methods=[a,b]` takes files of the group `method`, each to a key of its own. The last list counts."""
+    lists = [
+        each for each in overrides if each.key_or_group == "methods" and not isinstance(each.value(), dict)
+    ]
+    if not lists:
+        return overrides
+    value = [] if lists[-1].is_delete() else lists[-1].value()
+    names = [str(name) for name in (value if isinstance(value, list) else [value]) if name is not None]
+    for name in names:
+        if names.count(name) > 1 or not re.fullmatch(r"[\w-]+", name):
+            raise ConfigError(
+                f"methods: list each once by its name, as in 'methods=[replay,ewc]', not {name!r}."
+            )
+    chosen = [parse(f"+method@methods.{name}={name}") for name in names]
+    return [*chosen, *(each for each in overrides if each not in lists)]
+
+
 def _check_packages(config: DictConfig) -> None:
     """Refuse a file that is written for the top of the config, but that Hydra has put under a key."""
     for group, option in config.hydra.runtime.choices.items():
@@ -219,8 +239,14 @@ def _override_refused(override: Override, config: DictConfig, error: Exception) 
         advice = f"Did you mean {homes[0]}.{name}?"
     elif parent == "hydra.launcher" and not known:
         advice = "Choose a launcher first: hydra/launcher=joblib or hydra/launcher=slurm."
+    elif parent == "method" and not known and "methods" in config:
+        advice = f"With a list of methods, write methods.NAME.{name}."
+    elif key.startswith("methods.") and parent in ("", "methods"):
+        advice = f"List the method first, as in 'methods=[{key.split('.')[1]}]'."
     elif parent == "method" and not known:
         advice = "Choose a method first, as in method=replay."
+    elif parent == "schedule" and not known:
+        advice = f"Choose a schedule first, as in schedule=cosine, or write +{key}=VALUE."
     elif parent and known and not advice.startswith("Did you mean"):
         advice += f" To pass another argument to its _target_, write +{key}=VALUE."
     return ConfigError(f"{path}: there is no such key. {advice}")

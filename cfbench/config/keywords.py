@@ -42,6 +42,8 @@ def compose_keywords(
         store.repo.pop(STORED, None)
         for group in names:
             store.repo.get(group, {}).pop(f"{STORED}.yaml", None)
+    if "methods" not in overridden and nodes.get("methods"):  # Hydra puts those from files first
+        values["methods"] = {name: values["methods"][name] for name in nodes["methods"]}
     return _with_objects(values, objects), choices | names
 
 
@@ -57,6 +59,8 @@ def _split(keywords: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]
                 raise ConfigError(f"metrics: must be a list of names and functions, not {value!r}.")
             picks[key] = f"[{','.join(item for item in items if isinstance(item, str))}]"
             nodes[key] = {_name(item): _node(item) for item in items if not isinstance(item, str)}
+        elif key == "methods":
+            picks[key], nodes[key] = _methods(value)
         elif key == "metrics":
             nodes[key] = {name: _node(node) for name, node in value.items()}
         elif key in GROUPS and isinstance(value, str | None):
@@ -66,6 +70,20 @@ def _split(keywords: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]
         else:
             nodes[key] = _node(value)
     return picks, nodes
+
+
+def _methods(value: Any) -> tuple[str, dict[str, Any]]:
+    """A list of names, classes and dictionaries with a `_target_`, or a dictionary of changes by name."""
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if isinstance(value, Mapping) and not _has_target(value):
+        nodes = {name: _node(node) for name, node in value.items()}
+    elif all(isinstance(item, str) or callable(item) or _has_target(item) for item in items):
+        nodes = {_name(item): {} if isinstance(item, str) else _node(item) for item in items}
+        if len(nodes) < len(items):
+            raise ConfigError("methods: two have the same name. Give a dictionary, with a name for each.")
+    else:
+        raise ConfigError(f"methods: must be a list of names, classes and dictionaries, not {value!r}.")
+    return f"[{','.join(name for name, node in nodes.items() if not _has_target(node))}]", nodes
 
 
 def _node(value: Any) -> Any:

@@ -1,32 +1,21 @@
-"""What every engine gives the experiment loop."""
+"""What every engine gives the experiment loop, and the four updates that engines can do by themselves."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from cfbench.methods.base import Method
+from cfbench.learner.recipe import Recipe
 from cfbench.metrics.base import Array
-from cfbench.models import Model
-from cfbench.settings.examples import Error, Examples, Problem, Stretch
-from cfbench.target import Target
+from cfbench.settings.examples import Error, Examples, Stretch
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that a learner is made from, but for its seed."""
+class Stack(ABC):
+    """Some independent learners, one for each seed.
 
-    problem: Problem
-    model: Model
-    optimizer: Target
-    method: Method | None
-
-
-class Learner(ABC):
-    """A stack of independent networks, one for each seed, with their optimizers.
-
-    `who` is an array of positions in the stack. Only `learn` changes anything.
+    `who` is an array of positions in the stack. Only `learn` and `end_task` change anything.
     """
 
     @abstractmethod
@@ -36,6 +25,9 @@ class Learner(ABC):
         Returns the count of right predictions at each (seed, step), which is 0 for values, and for
         each seed whether an output on the way was not finite.
         """
+
+    def end_task(self, who: np.ndarray) -> None:  # noqa: B027
+        """Tell the methods that ask for it that these seeds have come to the end of a task."""
 
     @abstractmethod
     def finite(self, who: np.ndarray) -> np.ndarray:
@@ -58,19 +50,55 @@ class Learner(ABC):
         """(seeds, probes): the mean change in the error on all probes after an update on each."""
 
     def to_device(self, array: np.ndarray) -> Array:
+        """An array as this stack's readings come."""
         return array
 
     def to_numpy(self, array: Array) -> np.ndarray:
+        """The inverse of `to_device`."""
         return np.asarray(array)
 
 
 class Engine(ABC):
-    """Makes learners from one recipe. Making the engine checks the recipe, and raises `ConfigError`."""
+    """Makes stacks from one recipe. Making the engine checks the recipe, and raises `ConfigError`."""
 
     name: str
     device: str
-    stack_size: int  # the most seeds to a learner
-    workers: int  # the most learners at once, each on a thread of its own
+    stack_size: int  # the most seeds to a stack
+    workers: int  # the most stacks at once, each on a thread of its own
 
     @abstractmethod
-    def learner(self, seeds: Sequence[int]) -> Learner: ...
+    def stack(self, seeds: Sequence[int]) -> Stack:
+        """New learners for these seeds."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One of PyTorch's updates, with gradient g, first moment m and second moment v:
+
+    sgd       w -= lr g
+    momentum  m = β1 m + g;  w -= lr m
+    rmsprop   v = β2 v + (1 - β2) g²;  w -= lr g / (√v + eps)
+    adam      m = β1 m + (1 - β1) g;  v likewise;  w -= lr m̂ / (√v̂ + eps), with m̂ = m / (1 - β1^t)
+    """
+
+    kind: Literal["sgd", "momentum", "rmsprop", "adam"]
+    lr: float
+    beta1: float = 0.0
+    beta2: float = 0.0
+    eps: float = 0.0
+
+
+def as_rule(recipe: Recipe) -> Rule | None:
+    """The rule that a learner's optimizer follows, or None if anything takes it beyond the four."""
+    optimizer, given = recipe.optimizer, recipe.optimizer.arguments
+    lr, eps = given.get("lr"), given.get("eps", 1e-8)
+    if lr is None or recipe.schedule or recipe.clip_norm or recipe.parameter_groups:
+        return None
+    if optimizer.name == "torch.optim.SGD" and given.keys() <= {"lr", "momentum"}:
+        return Rule("momentum", lr, given["momentum"]) if given.get("momentum") else Rule("sgd", lr)
+    if optimizer.name == "torch.optim.RMSprop" and given.keys() <= {"lr", "alpha", "eps"}:
+        return Rule("rmsprop", lr, 0.0, given.get("alpha", 0.99), eps)
+    if optimizer.name == "torch.optim.Adam" and given.keys() <= {"lr", "betas", "eps"}:
+        beta1, beta2 = given.get("betas", (0.9, 0.999))
+        return Rule("adam", lr, beta1, beta2, eps)
+    return None

@@ -1,1 +1,1 @@
-"""Methods: ways to forget less that work with any optimizer and need no task boundaries."""
+"""Methods: ways to forget less that work with any optimizer."""

@@ -1,19 +1,73 @@
-"""ReLU networks, initialised as in the thesis."""
+"""ReLU networks, initialised as in the thesis. Importing this does not import PyTorch."""
 
 import itertools
 import math
-from typing import Annotated, Literal
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from cfbench.models.generator import Generator
 from cfbench.schema import CHECKED, Count
 from cfbench.seeding import mirrored
+from cfbench.settings.examples import Problem
+
+if TYPE_CHECKING:
+    from torch import nn
 
 DEVIATION = 0.1
+BLOCK = 16  # PyTorch makes normals 16 at a time, and those of a smaller tensor one by one
 Layer = tuple[np.ndarray, np.ndarray]  # weight (out, in) and bias (out,), float32
+
+
+class Generator:
+    """The draws of PyTorch's CPU generator, a Mersenne Twister, seeded as by `torch.manual_seed`.
+
+    The published numbers need its stream of weights, but importing PyTorch takes longer than most runs.
+    Tests hold these draws to `torch.Generator`: they differ by float32 rounding at most.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._twister = np.random.RandomState(seed)
+        self._spare: list[float] = []
+
+    def skip(self, count: int) -> None:
+        """Use up what `count` uniform draws would."""
+        self._words(count)
+
+    def uniform(self, count: int, low: float = 0.0, high: float = 1.0) -> np.ndarray:
+        """As `Tensor.uniform_` draws them."""
+        unit = (self._words(count) & 0xFFFFFF) * 2.0**-24
+        return (unit * (np.float32(high) - np.float32(low)) + np.float32(low)).astype(np.float32)
+
+    def normal(self, count: int, deviation: float) -> np.ndarray:
+        """As `Tensor.normal_` draws them, with a mean of 0."""
+        if count < BLOCK:
+            return np.array([self._one_normal() * deviation for _ in range(count)], np.float32)
+        values = self.uniform(count)
+        whole = count - count % BLOCK
+        values[:whole] = _box_muller(values[:whole])
+        if whole < count:
+            values[-BLOCK:] = _box_muller(self.uniform(BLOCK))
+        return values * np.float32(deviation)
+
+    def _words(self, count: int) -> np.ndarray:
+        return self._twister.randint(2**32, size=count, dtype=np.uint32)
+
+    def _one_normal(self) -> float:
+        if not self._spare:
+            words = self._words(4).reshape(2, 2).tolist()
+            turn, tail = (((high << 32 | low) % 2**53) / 2**53 for high, low in words)
+            radius = math.sqrt(-2 * math.log1p(-tail))
+            self._spare = [radius * math.sin(math.tau * turn), radius * math.cos(math.tau * turn)]
+        return self._spare.pop()
+
+
+def _box_muller(uniform: np.ndarray) -> np.ndarray:
+    tails, turns = uniform.reshape(-1, 2, BLOCK // 2).swapaxes(0, 1)
+    radius, angle = np.sqrt(-2 * np.log(1 - tails)), math.tau * turns
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -36,7 +90,30 @@ class MLP:
     init: Literal["normal", "xavier", "he", "he_narrow", "pytorch"]
     seeding: Literal["seed", "mirrored", "after_building"]
 
+    @property
+    def hidden_layers(self) -> tuple[str, ...]:
+        """The names of the submodules whose outputs count as hidden."""
+        return tuple(f"relu{number}" for number in range(1, len(self.hidden) + 1))
+
+    def build(self, seed: int, problem: Problem) -> "nn.Module":
+        """A Sequential of `flatten`, then `linear1`, `relu1` and so on, and last `output`."""
+        import torch
+        from torch import nn
+
+        layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
+        for number, (weight, bias) in enumerate(
+            self.initial_layers(seed, problem.inputs, problem.outputs), 1
+        ):
+            linear = nn.Linear(weight.shape[1], weight.shape[0])
+            linear.weight, linear.bias = nn.Parameter(torch.tensor(weight)), nn.Parameter(torch.tensor(bias))
+            if number > len(self.hidden):
+                layers["output"] = linear
+            else:
+                layers |= {f"linear{number}": linear, f"relu{number}": nn.ReLU()}
+        return nn.Sequential(layers)
+
     def initial_layers(self, seed: int, inputs: int, outputs: int) -> list[Layer]:
+        """The weights that a seed starts from."""
         shapes = list(itertools.pairwise([inputs, *self.hidden, outputs]))
         generator = Generator(mirrored(seed) if self.seeding == "mirrored" else seed)
         if self.seeding == "after_building":

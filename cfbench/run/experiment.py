@@ -4,43 +4,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfbench.engines.base import Recipe
 from cfbench.errors import ConfigError
-from cfbench.methods.base import Method
+from cfbench.learner.recipe import Recipe
 from cfbench.metrics.base import RUN_READINGS, Interval, Metric
-from cfbench.models import MLP, Model
 from cfbench.settings.base import Setting
-from cfbench.target import Target
 
 ACCURACY_READINGS = frozenset({"accuracies", "lowest_accuracies"})  # gathered from the `accuracy` metric
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """All that decides a seed's result, but for the engine. Making one checks that its parts fit together."""
+
     setting: Setting
-    model: Model
-    optimizer: Target
-    method: Method | None
+    recipe: Recipe
     metrics: dict[str, Metric]
     every: Interval
 
     def __post_init__(self) -> None:
+        self.recipe.objective.check(self.setting)
         for name, metric in self.metrics.items():
             if reason := self._why_not(metric):
                 others = ",".join(other for other, kept in self.metrics.items() if not self._why_not(kept))
                 raise ConfigError(f"metrics: {name} {reason}. Leave it out with 'metrics=[{others}]'.")
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.setting.problem, self.model, self.optimizer, self.method)
-
-    @property
     def _offered(self) -> set[str]:
         common = {"test_outputs", "hidden", "error_changes", *self.setting.phase_readings}
-        if self.setting.problem.objective == "value":
-            return {*common, "test_values"}
-        of_tasks = set() if self.setting.phase_tasks is None else {"test_tasks", *RUN_READINGS}
-        return {*common, "test_predictions", "test_targets", *of_tasks}
+        by_task = self.recipe.objective.classifies and self.setting.phase_tasks is not None
+        return {*common, *self.recipe.objective.readings, *(["test_tasks", *RUN_READINGS] if by_task else [])}
 
     def _why_not(self, metric: Metric) -> str | None:
         tasks = self.setting.phase_tasks
@@ -51,7 +43,7 @@ class Experiment:
             return f"mixes {', '.join(sorted(RUN_READINGS))}, which come after the run, with other readings"
         if (1 if tasks is None else len(tasks)) < metric.min_phases:
             return f"needs at least {metric.min_phases} phases"
-        depth = len(self.model.hidden if isinstance(self.model, MLP) else self.model.hidden_layers)
+        depth = len(self.recipe.model.hidden_layers)
         layers = metric.function.arguments.get("layers") if "hidden" in metric.readings else None
         if isinstance(layers, list) and not (layers and set(layers) <= set(range(-depth, depth))):
             return f"has layers={layers}, but the model's hidden layers are 0 to {depth - 1}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cfbench.engines.base import Learner
+from cfbench.engines.base import Stack
 from cfbench.errors import ConfigError
 from cfbench.metrics.base import Array, Metric
 from cfbench.settings.base import Phase, Setting
@@ -14,8 +14,8 @@ from cfbench.settings.base import Phase, Setting
 class Readings:
     """Some of a stack's seeds at one moment. `cfbench.metrics.base` describes each reading."""
 
-    def __init__(self, setting: Setting, phase: Phase, learner: Learner, who: np.ndarray) -> None:
-        self.setting, self.phase, self.learner, self.who = setting, phase, learner, who
+    def __init__(self, setting: Setting, phase: Phase, stack: Stack, who: np.ndarray) -> None:
+        self.setting, self.phase, self.stack, self.who = setting, phase, stack, who
         self.taken: dict[str, Array] = {}
 
     def measure(self, metric: Metric) -> Any:
@@ -31,31 +31,31 @@ class Readings:
         return self._to_numpy(values)
 
     def _take(self, name: str) -> Array:
-        setting, learner, who = self.setting, self.learner, self.who
+        setting, stack, who = self.setting, self.stack, self.who
         match name:
             case "test_outputs":
-                return learner.outputs(setting.test, who)
+                return stack.outputs(setting.test, who)
             case "test_predictions":
-                return learner.predictions(setting.test, who)
+                return stack.predictions(setting.test, who)
             case "test_targets" | "test_values":
                 return setting.test.targets
             case "test_tasks":
                 return setting.test.tasks
             case "hidden":
-                return learner.hidden(setting.probes, who)
+                return stack.hidden(setting.probes, who)
             case "error_changes":
-                return learner.error_changes(setting.probes, setting.probe_error, who)
+                return stack.error_changes(setting.probes, setting.probe_error, who)
         return self.phase.readings()[name][who]
 
     def _to_device(self, value: Any) -> Any:
-        return self.learner.to_device(value) if isinstance(value, np.ndarray) else value
+        return self.stack.to_device(value) if isinstance(value, np.ndarray) else value
 
     def _to_numpy(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._to_numpy(item) for item in value]
         if isinstance(value, dict):
             return {name: self._to_numpy(item) for name, item in value.items()}
-        return value if isinstance(value, np.ndarray) else self.learner.to_numpy(value)
+        return value if isinstance(value, np.ndarray) else self.stack.to_numpy(value)
 
 
 def by_label(name: str, result: Any, seeds: int, taken: Container[str]) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfbench.engines.base import Learner
+from cfbench.engines.base import Stack
 from cfbench.metrics.base import Metric
 from cfbench.run.experiment import Experiment
 from cfbench.run.outcome import OK, Curve, Outcome, Series, step_count
@@ -21,8 +21,8 @@ NEVER = 2**62
 class Recorder:
     """Keeps the curves and summaries of one stack of seeds."""
 
-    def __init__(self, experiment: Experiment, learner: Learner, seeds: Sequence[int]) -> None:
-        self.experiment, self.learner, self.seeds = experiment, learner, np.array(seeds)
+    def __init__(self, experiment: Experiment, stack: Stack, seeds: Sequence[int]) -> None:
+        self.experiment, self.stack, self.seeds = experiment, stack, np.array(seeds)
         self.schedule: dict[int, dict[str, Metric]] = defaultdict(dict)
         for name, metric in experiment.metrics.items():
             every = metric.every or experiment.every
@@ -48,7 +48,7 @@ class Recorder:
                 continue
             # Where seeds end at different steps, their last points would bias a curve's mean.
             plotted = on_grid[who] | (phase.length is not None)
-            readings = Readings(self.experiment.setting, phase, self.learner, who)
+            readings = Readings(self.experiment.setting, phase, self.stack, who)
             for name, metric in metrics.items():
                 for label, values in by_label(
                     name, readings.measure(metric), len(who), self.experiment.metrics

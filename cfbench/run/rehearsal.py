@@ -13,10 +13,10 @@ SEEDS = (0, 1)  # two, so that a function that mixes seeds shows
 
 def rehearse(experiment: Experiment, engine: Engine, names: list[str]) -> None:
     """Take the named curves after one tick of the stream."""
-    learner, phase = engine.learner(SEEDS), next(experiment.setting.stream(SEEDS))
+    stack, phase = engine.stack(SEEDS), next(experiment.setting.stream(SEEDS))
     stretch = phase.next_stretch(np.ones(len(SEEDS), np.int64))
-    phase.advance(stretch, learner.learn(stretch)[0])
-    readings = Readings(experiment.setting, phase, learner, np.arange(len(SEEDS)))
+    phase.advance(stretch, stack.learn(stretch)[0])
+    readings = Readings(experiment.setting, phase, stack, np.arange(len(SEEDS)))
     for name in names:
         by_label(name, _measure(readings, name, experiment.metrics), len(SEEDS), experiment.metrics)
 

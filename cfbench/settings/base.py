@@ -55,6 +55,7 @@ class Setting(ABC):
     """A stream in phases, with test data and probes. Subclasses are frozen dataclasses."""
 
     phase_readings: ClassVar[frozenset[str]]  # the keys of its phases' `readings`
+    has_tasks: ClassVar[bool] = True  # whose ends a method can be told of
 
     @property
     @abstractmethod

@@ -15,7 +15,7 @@ class Problem:
 
     input_shape: tuple[int, ...]
     outputs: int
-    objective: Literal["classification", "value"]
+    objective: Literal["classification", "value"]  # the kind of target, which gives the default objective
     batch_size: int = 1
     multi_head: bool = False  # examples come with `allowed`
     target_period: int = 0  # updates between copies to a target network; 0 for none

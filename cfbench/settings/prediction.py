@@ -32,6 +32,7 @@ class ValuePrediction(Setting):
     """Subclasses say how episodes start and unfold, and which states test and probe the learner."""
 
     phase_readings: ClassVar[frozenset[str]] = frozenset({"mean_return"})
+    has_tasks: ClassVar[bool] = False
 
     episodes: Annotated[Count, Field(le=1_000_000)]
     test_states: Path | None

@@ -1,2 +1,2 @@
-_target_: cfbench.methods.l2_init.L2Init
+_target_: cfbench.methods.regularisers.L2Init
 strength: 0.001  # of the squared distance from the initial weights

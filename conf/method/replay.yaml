@@ -1,4 +1,4 @@
-_target_: cfbench.methods.replay.Replay
+_target_: cfbench.methods.memory.Replay
 strength: 0.5  # the replayed examples' share of the loss
 capacity: 200  # examples in memory
 samples: ${oc.select:setting.batch_size,10}  # replayed at each update

@@ -1,3 +1,3 @@
-_target_: cfbench.methods.shrink_perturb.ShrinkPerturb
+_target_: cfbench.methods.plasticity.ShrinkPerturb
 strength: 1.0e-4  # the share of each weight that is lost at each update
 deviation: 0.1  # at which noise and shrinking balance

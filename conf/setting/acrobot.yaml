@@ -1,5 +1,6 @@
 defaults:
   - override /model@_global_.model: acrobot
+  - override /objective@_global_.objective: td
   - override /metrics@_global_.metrics: [rmsve, baseline_rmsve, activation_similarity, pairwise_interference]
 
 _target_: cfbench.settings.acrobot.Acrobot

@@ -1,5 +1,6 @@
 defaults:
   - override /model@_global_.model: mnist
+  - override /objective@_global_.objective: classification
   - override /metrics@_global_.metrics:
       [running_accuracy, accuracy, retention, relearning, activation_similarity, pairwise_interference]
 

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /model@_global_.model: permuted_mnist
+  - override /objective@_global_.objective: classification
   - override /metrics@_global_.metrics: [running_accuracy, dead_units, effective_rank]
 
 measure:

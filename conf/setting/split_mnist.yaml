@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /model@_global_.model: split_mnist
+  - override /objective@_global_.objective: classification
   - override /metrics@_global_.metrics:
       [average_accuracy, backward_transfer, forgetting, lowest_accuracy, accuracy, running_accuracy]
 

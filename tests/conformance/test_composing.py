@@ -6,11 +6,9 @@ import pytest
 from omegaconf import OmegaConf
 
 from cfbench.config import components
-from cfbench.config.compose import compose
-from cfbench.config.locations import CONF_DIR
-from cfbench.config.plain import resolve
-from cfbench.config.resolvers import register_resolvers
-from cfbench.engines.stacked.engine import TorchEngine
+from cfbench.config.compose import Composer, compose
+from cfbench.config.plain import register_resolvers, resolve
+from cfbench.engines.torch.engine import TorchEngine
 from cfbench.models import MLP
 from tests.conformance.found import options, small_job
 from tests.support import skip_without_data
@@ -18,9 +16,8 @@ from tests.support import skip_without_data
 
 @pytest.fixture(scope="module")
 def methods():
-    return [
-        components.build_method(compose([f"method={name}"])[0].get("method")) for name in options("method")
-    ]
+    nodes = [compose([f"method={name}"])[0].get("method") for name in options("method")]
+    return [tuple(components.build_methods(node, None).values()) for node in nodes]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +28,7 @@ def presets():
 @pytest.mark.parametrize("optimizer", options("optimizer"))
 def test_every_optimizer_has_a_step_size_in_every_setting(optimizer, presets):
     register_resolvers()
-    node = OmegaConf.load(CONF_DIR / "optimizer" / f"{optimizer}.yaml")
+    node = Composer().configure([f"optimizer={optimizer}"]).optimizer
     for each in presets:
         values = resolve(OmegaConf.create({"setting": {"presets": each}, "optimizer": node}))
         assert 0 < components.build_optimizer(values["optimizer"]).arguments["lr"] < 1
@@ -42,7 +39,7 @@ def test_every_method_takes_a_trial_update_with_it(choice, methods, data_dir, tm
     skip_without_data(choice, data_dir)
     recipe = small_job(tmp_path, choice, f"data_dir={data_dir}").experiment.recipe
     for method in methods:
-        assert TorchEngine(replace(recipe, method=method), "cpu", 1).stack_size > 0
+        assert TorchEngine(replace(recipe, methods=method), "cpu", 1).stack_size > 0
 
 
 @pytest.mark.parametrize("name", options("model"))

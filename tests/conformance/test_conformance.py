@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cfbench.engines.choice import choose_engine
-from cfbench.run.threads import run_seeds
+from cfbench.run.loop import run_seeds
 from tests.conformance.found import QUICKEST, options, small_job
 from tests.support import assert_same, skip_without_data
 

@@ -29,7 +29,7 @@ def test_the_science_runs_without_hydra_mlflow_or_torch():
 import sys
 from benchmarks.cases import experiment
 from cfbench.engines.choice import choose_engine
-from cfbench.run.threads import run_seeds
+from cfbench.run.loop import run_seeds
 
 made = experiment("mountain_car", length=2)
 outcome = run_seeds(made, choose_engine(made.recipe, "auto", "auto", 1), [0])

@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 import torch
 
-from cfbench.engines.stacked.pacing import Lockstep
+from cfbench.engines.torch.pacing import Lockstep
 from cfbench.models import Module
 from cfbench.settings.examples import Stretch
 from cfbench.target import Target
-from tests.stacked import own
-from tests.stacked.cases import CASES, METHODS, RULES, assert_close, make_learner, observe, run_case
+from tests.learner import own
+from tests.learner.cases import CASES, METHODS, RULES, assert_close, make_stack, observe, run_case
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 SEEDS = [3, 4, 5]
 
 
 def on_gpu(case, recipe, **options):
-    return observe(case, make_learner(recipe, SEEDS, "cuda"), SEEDS, **options)
+    return observe(case, make_stack(recipe, SEEDS, "cuda"), SEEDS, **options)
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -50,15 +50,15 @@ def test_dropout_is_untouched_by_measuring():
 
 def test_readings_stay_on_the_device():
     case, who = CASES["td"], np.arange(len(SEEDS))
-    learner = make_learner(case.recipe(), SEEDS, "cuda")
-    assert learner.outputs(case.probes, who).is_cuda
-    assert learner.hidden(case.probes, who)[0].is_cuda
-    assert learner.error_changes(case.probes, case.error, who).is_cuda
+    stack = make_stack(case.recipe(), SEEDS, "cuda")
+    assert stack.outputs(case.probes, who).is_cuda
+    assert stack.hidden(case.probes, who)[0].is_cuda
+    assert stack.error_changes(case.probes, case.error, who).is_cuda
 
 
 def test_the_host_waits_no_more_often_in_a_longer_stretch():
     case = CASES["td"]
-    learner, examples = make_learner(case.recipe(method=METHODS["replay"]), SEEDS, "cuda"), case.probes
+    stack, examples = make_stack(case.recipe(method=METHODS["replay"]), SEEDS, "cuda"), case.probes
 
     def waits(steps):
         stretch = Stretch(examples, np.zeros((3, steps, 1), np.int64), steps - np.arange(3))
@@ -66,11 +66,11 @@ def test_the_host_waits_no_more_often_in_a_longer_stretch():
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                learner.learn(stretch)
+                stack.learn(stretch)
         finally:
             torch.cuda.set_sync_debug_mode("default")
         return len(caught)
 
     waits(5)  # captures the graph
-    assert isinstance(learner.pacing, Lockstep)
+    assert isinstance(stack.pacing, Lockstep)
     assert 0 < waits(200) == waits(5)

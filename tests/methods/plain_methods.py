@@ -3,14 +3,13 @@
 import numpy as np
 import torch
 
-from cfbench.engines.stacked.layout import Layout
-from cfbench.engines.stacked.randomness import noise, uniform_draws
-from tests.stacked.one_seed import OneSeed
+from cfbench.learner.layout import Layout
+from cfbench.learner.randomness import noise, uniform_draws
+from tests.learner.one_seed import OneSeed
 
 
 class WithMethod(OneSeed):
-    def draws(self):
-        count = self.method.draws(self.problem) + 1
+    def draws(self, count=1):
         return uniform_draws(np.array([self.seed]), np.array([self.count]), count)[0]
 
     def noise(self):
@@ -41,10 +40,10 @@ class Replay(WithMethod):
         samples, share = self.method.samples, self.method.strength
         lessons = [(1 - share, batch, self.goals(batch))]
         if self.memory:
-            replayed = [self.memory[int(draw * len(self.memory))] for draw in self.draws()[:samples]]
+            replayed = [self.memory[int(draw * len(self.memory))] for draw in self.draws(samples)]
             lessons.append((share, replayed, self.goals(replayed)))
         self.descend(lambda: sum(weight * self.loss(examples, goals) for weight, examples, goals in lessons))
-        for example, draw in zip(batch, self.draws()[samples:], strict=False):
+        for example, draw in zip(batch, self.draws(samples + len(batch))[samples:], strict=False):
             self.seen += 1
             if len(self.memory) < self.method.capacity:
                 self.memory.append(example)

@@ -7,23 +7,25 @@ import pytest
 import torch
 from scipy import stats
 
-from cfbench.engines.stacked.layout import Layout
-from cfbench.engines.stacked.randomness import noise, uniform_draws
-from cfbench.methods.replay import Replay
+from cfbench.learner.layout import Layout
+from cfbench.learner.randomness import noise, uniform_draws
+from cfbench.methods.memory import Replay
 from cfbench.models import MLP
 from cfbench.settings.examples import Examples, Stretch
 from cfbench.target import Target
-from tests.methods import plain_methods
-from tests.stacked import own
-from tests.stacked.cases import (
+from tests.learner import own
+from tests.learner.cases import (
     CASES,
     METHODS,
     RULES,
     assert_close,
     assert_independent,
-    make_learner,
+    made,
+    make_stack,
     run_case,
+    run_one_by_one,
 )
+from tests.methods import plain_methods
 
 each_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 OPTIMIZERS = {
@@ -38,9 +40,11 @@ OPTIMIZERS = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_matches_a_plain_version_interference_included(name, method):
     case, recipe = CASES[name], CASES[name].recipe(OPTIMIZERS[name], method)
-    stacked = run_case(case, recipe, [3, 4])
-    assert_close(stacked, getattr(plain_methods, type(method).__name__)(recipe, 4).observe(case), [1])
-    without = run_case(case, replace(recipe, method=None), [4])
+    stacked, plain = run_case(case, recipe, [3, 4]), getattr(plain_methods, method.source.__name__)
+    expected = plain(recipe, 4).observe(case)
+    assert_close(stacked, expected, [1])
+    assert_close(run_one_by_one(case, recipe, [4]), expected)
+    without = run_case(case, replace(recipe, methods=()), [4])
     assert np.abs(stacked["outputs"][1] - without["outputs"][0]).max() > 1e-3
 
 
@@ -56,12 +60,15 @@ def test_the_reservoir_keeps_every_example_alike(name):
     inputs = np.arange(count, dtype=np.float32)[:, None].repeat(6, axis=1)
     examples = Examples(inputs, np.zeros(count, np.int64), allowed=np.ones((count, 4), bool))
     rows = np.tile(np.arange(count).reshape(-1, case.problem.batch_size), (len(seeds), 1, 1))
-    model, method = MLP(hidden=(2,), init="he", seeding="seed"), Replay(strength=0.5, capacity=4, samples=1)
-    learner = make_learner(case.recipe(method=method, model=model), seeds)
+    model, method = (
+        MLP(hidden=(2,), init="he", seeding="seed"),
+        made(Replay, strength=0.5, capacity=4, samples=1),
+    )
+    stack = make_stack(case.recipe(method=method, model=model), seeds)
 
-    learner.learn(Stretch(examples, rows, np.full(len(seeds), rows.shape[1])))
+    stack.learn(Stretch(examples, rows, np.full(len(seeds), rows.shape[1])))
 
-    kept = learner.parts.state["method"]["memory"][:, :4, 0].long().numpy()
+    kept = stack.parts.state["method"]["memory"][:, :4, 0].long().numpy()
     assert all(len(set(row)) == 4 for row in kept)
     assert stats.chisquare(np.bincount(kept.ravel(), minlength=count)).pvalue > 0.01
 

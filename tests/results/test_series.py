@@ -8,9 +8,9 @@ import pytest
 from cfbench.results.blocks import read_block, write_block
 from cfbench.results.migration import with_series
 from cfbench.results.store import all_results
+from cfbench.run.loop import run_seeds
 from cfbench.run.outcome import Series
 from cfbench.run.recorder import expected_series
-from cfbench.run.threads import run_seeds
 from tests.released.behaviour import OWN
 from tests.support import make_job
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cfbench.results.averages import mean_summaries, seed_counts
-from cfbench.run.threads import run_seeds
+from cfbench.run.loop import run_seeds
 from tests.support import assert_same, make_job, run
 
 

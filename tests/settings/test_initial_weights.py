@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cfbench.models import MLP
-from cfbench.models.generator import Generator
+from cfbench.models.mlp import Generator
 
 DRAWS = st.tuples(st.sampled_from(["uniform", "normal", "skip"]), st.integers(1, 70) | st.just(1000))
 WEIGHTS = {

@@ -16,7 +16,7 @@ TOY = (
 def test_the_defaults_are_those_of_hsu_et_al(data_dir):
     experiment = make_job("setting=split_mnist", f"data_dir={data_dir}").experiment
     setting = experiment.setting
-    assert (experiment.model.hidden, experiment.model.init) == ((400, 400), "pytorch")
+    assert (experiment.recipe.model.hidden, experiment.recipe.model.init) == ((400, 400), "pytorch")
     assert next(iter(experiment.metrics)) == "average_accuracy"
     assert [phase.length for phase in setting.stream([0])] == [4 * n for n in (99, 95, 88, 96, 93)]
     assert np.bincount(setting.test.tasks).tolist() == [2115, 2042, 1874, 1986, 1983]
@@ -31,7 +31,7 @@ def test_the_defaults_are_those_of_hsu_et_al(data_dir):
 
 @pytest.mark.parametrize(("optimizer", "lr"), [("adam", 0.001), ("sgd", 0.01), ("adagrad", 0.01)])
 def test_the_step_sizes_are_those_of_hsu_et_al(optimizer, lr):
-    assert make_job(*TOY, f"optimizer={optimizer}").experiment.optimizer.arguments["lr"] == lr
+    assert make_job(*TOY, f"optimizer={optimizer}").experiment.recipe.optimizer.arguments["lr"] == lr
 
 
 @pytest.mark.parametrize(

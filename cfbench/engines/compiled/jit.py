@@ -1,11 +1,15 @@
-"""How the kernels are compiled."""
+"""How the kernels are compiled, and the floating-point mode that they run in."""
 
 import hashlib
+import platform
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba.extending
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 # Numba's annotations describe its decorators as Python sees them, not as compiled code calls them.
 njit: Any = numba.njit
@@ -28,3 +32,29 @@ def kernel(function: Callable[..., Any]) -> Any:
     """
     function.__qualname__ += f"_{_SOURCES.hexdigest()[:8]}"
     return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+Typed = tuple[Any, Callable[..., Any]]  # a signature, and the function that generates its code
+
+X86 = platform.machine().lower() in ("x86_64", "amd64")
+FLUSHING = 0x9FC0  # the MXCSR register's default, with flush-to-zero and denormals-are-zero
+
+
+@intrinsic
+def swap_float_mode(typing: Any, mode: Any) -> Typed:
+    """Set this thread's floating-point mode, and return the one that it had.
+
+    The moments of a dead unit decay into subnormal floats, and x86 processors then take a hundred times as
+    long over each operation. Other processors need nothing.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        slots = [cgutils.alloca_once_value(builder, values[0]) for _ in range(2)]
+        access = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+        for name, slot in zip(["stmxcsr", "ldmxcsr"], slots, strict=True):
+            if X86:
+                function = cgutils.get_or_insert_function(builder.module, access, f"llvm.x86.sse.{name}")
+                builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
+        return builder.load(slots[0])
+
+    return types.int32(types.int32), generate

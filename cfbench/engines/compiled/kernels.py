@@ -4,18 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfbench.engines.compiled.evaluate import Sheet, evaluate, hidden_layers
-from cfbench.engines.compiled.gradient import differentiate
-from cfbench.engines.compiled.jit import kernel, part
-from cfbench.engines.compiled.lanes import Pointer, at
-from cfbench.engines.compiled.layout import Scratch, Stack
-from cfbench.engines.compiled.losses import Table, total_error, winner
-from cfbench.engines.compiled.subnormals import FLUSHING, swap_float_mode
-from cfbench.engines.compiled.tiles import TILE, Tiles
+from cfbench.engines.compiled.evaluate import TILE, Sheet, Tiles, evaluate, hidden_layers
+from cfbench.engines.compiled.gradient import Columns, differentiate, total_error, winner
+from cfbench.engines.compiled.jit import FLUSHING, kernel, part, swap_float_mode
+from cfbench.engines.compiled.layout import Networks, Scratch
 from cfbench.engines.compiled.update import Coefficients, update
+from cfbench.engines.compiled.vectors import Pointer, at
 
 
-class Trial(NamedTuple):
+class Updated(NamedTuple):
     """Room for a network after an update that is not kept."""
 
     weights: np.ndarray
@@ -24,15 +21,15 @@ class Trial(NamedTuple):
 
 
 @part
-def _weights(stack: Stack, seed: int) -> Pointer:
+def _weights(stack: Networks, seed: int) -> Pointer:
     return at(stack.weights, seed * stack.weights.shape[1])
 
 
 @kernel
 def learn(
-    stack: Stack,
+    stack: Networks,
     rule: Coefficients,
-    table: Table,
+    table: Columns,
     rows: np.ndarray,
     steps: np.ndarray,
     scratch: Scratch,
@@ -52,7 +49,7 @@ def learn(
 
 
 @kernel
-def outputs(stack: Stack, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
+def outputs(stack: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
     for n in range(len(who)):
         evaluate(stack.layers, _weights(stack, who[n]), tiles, sheet, at(result[n], 0))
 
@@ -65,7 +62,7 @@ def winners(outputs: np.ndarray, result: np.ndarray) -> None:
 
 
 @kernel
-def activations(stack: Stack, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
+def activations(stack: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
     """`result` is (seeds, positions, examples), and starts as zeros."""
     for n in range(len(who)):
         for tile in range(len(tiles.examples)):
@@ -75,21 +72,21 @@ def activations(stack: Stack, who: np.ndarray, tiles: Tiles, sheet: Sheet, resul
                 sink = stack.layers[number].sink
                 for kept in range(sink, sink + sheet.counts[number]):
                     values, unit = at(sheet.values, kept * TILE), at(result[n, sink + sheet.live[kept]], 0)
-                    for lane in range(TILE):
-                        unit[examples[lane]] = values[lane]
+                    for place in range(TILE):
+                        unit[examples[place]] = values[place]
 
 
 @kernel
 def error_changes(
-    stack: Stack,
+    stack: Networks,
     who: np.ndarray,
     rule: Coefficients,
-    probes: Table,
+    probes: Columns,
     tiles: Tiles,
     error: int,
     scratch: Scratch,
     sheet: Sheet,
-    trial: Trial,
+    trial: Updated,
     result: np.ndarray,
 ) -> None:
     mode = swap_float_mode(FLUSHING)

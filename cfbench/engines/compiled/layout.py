@@ -31,7 +31,7 @@ LAYER = np.dtype(
 )
 
 
-class Stack(NamedTuple):
+class Networks(NamedTuple):
     """The networks and optimizer states of some seeds."""
 
     layers: np.ndarray  # of LAYER
@@ -76,13 +76,13 @@ def lay_out(widths: Sequence[int]) -> np.ndarray:
     return np.array(layers, LAYER)
 
 
-def new_stack(layers: np.ndarray, seeds: int) -> Stack:
+def new_networks(layers: np.ndarray, seeds: int) -> Networks:
     last = layers[-1]
     weights, first, root = (
         aligned_zeros(seeds, last["start"] + last["rows"] * last["stride"]) for _ in range(3)
     )
     never = np.full((seeds, last["first_row"] + last["rows"]), 2**40)
-    return Stack(layers, weights, first, root, never, np.ones((seeds, 2)))
+    return Networks(layers, weights, first, root, never, np.ones((seeds, 2)))
 
 
 def new_scratch(layers: np.ndarray) -> Scratch:

@@ -8,10 +8,10 @@ its moments is made up when it next has a gradient.
 import math
 from typing import Any, NamedTuple
 
+from cfbench.engines.base import Rule
 from cfbench.engines.compiled.jit import part
-from cfbench.engines.compiled.lanes import Pointer, Vector, at, fma, load, sqrt, store
-from cfbench.engines.compiled.layout import WIDE, WIDTH, Scratch, Stack
-from cfbench.engines.rules import Rule
+from cfbench.engines.compiled.layout import WIDE, WIDTH, Networks, Scratch
+from cfbench.engines.compiled.vectors import Pointer, Vector, at, fma, load, sqrt, store
 
 FADED = 2.0**-32  # of a step: far less than float32 lost in rounding the step itself
 
@@ -30,7 +30,7 @@ class Coefficients(NamedTuple):
     patience: int  # updates for which a row drifts
 
 
-class Step(NamedTuple):
+class Factors(NamedTuple):
     """The numbers of one update to one row."""
 
     lr: float
@@ -59,7 +59,7 @@ def _power(base: float, exponent: int) -> float:
 
 
 @part
-def _move(rule: Coefficients, step: Step, g: Vector, has_g: bool, memory: Any, n: int) -> None:
+def _move(rule: Coefficients, step: Factors, g: Vector, has_g: bool, memory: Any, n: int) -> None:
     w, m, root, moved = memory
     weights = load(w, n, g)  # before any store: one at the same offset in another page would stall it
     first = direction = fma(rule.gain, g, step.decay1 * load(m, n, g)) if rule.has_first else g
@@ -77,7 +77,7 @@ def _move(rule: Coefficients, step: Step, g: Vector, has_g: bool, memory: Any, n
 
 @part
 def _move_row(
-    rule: Coefficients, step: Step, factor: float, by_column: Pointer, count: int, memory: Any
+    rule: Coefficients, step: Factors, factor: float, by_column: Pointer, count: int, memory: Any
 ) -> None:
     for n in range(0, count - WIDE + 1, WIDE):
         _move(rule, step, factor * load(by_column, n, WIDE), factor != 0, memory, n)
@@ -86,7 +86,9 @@ def _move_row(
 
 
 @part
-def update(rule: Coefficients, stack: Stack, seed: int, scratch: Scratch, moved: Pointer, stale: Any) -> None:
+def update(
+    rule: Coefficients, stack: Networks, seed: int, scratch: Scratch, moved: Pointer, stale: Any
+) -> None:
     """Write the weights after one update to `moved`.
 
     With `stale=None` the optimizer's state moves on too. Otherwise this is a trial, which changes
@@ -114,11 +116,11 @@ def update(rule: Coefficients, stack: Stack, seed: int, scratch: Scratch, moved:
                 if factor == 0 and not stale[layer.first_row + row]:
                     continue
                 stale[layer.first_row + row] = factor != 0
-            step = Step(lr, eps, rule.beta1, root_beta2, stale is None)
+            step = Factors(lr, eps, rule.beta1, root_beta2, stale is None)
             if factor == 0 and rested >= 0:
-                step = Step(0.0, eps, 0.0, 1.0, False)
+                step = Factors(0.0, eps, 0.0, 1.0, False)
             elif rested > 0 and (rule.has_first or rule.has_second):
-                step = Step(
+                step = Factors(
                     lr, eps, _power(rule.beta1, rested + 1), _power(root_beta2, rested + 1), stale is None
                 )
             start = layer.start + row * layer.stride

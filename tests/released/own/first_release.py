@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 import pydantic
 import torch
-
-from cfbench.errors import ConfigError
 from cfbench.methods.base import Method, Step
 from cfbench.methods.batch import Batch, column_widths
 from cfbench.methods.l2_init import L2Init
+
+from cfbench.errors import ConfigError
 from cfbench.schema import CHECKED, Count
 from cfbench.settings.base import Phase, Setting
 from cfbench.settings.examples import Examples, Problem, Stretch, digest

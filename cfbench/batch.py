@@ -1,0 +1,138 @@
+"""Examples as a learner sees them, and a memory of past ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfbench.settings.examples import Examples, Problem
+
+COLUMNS = ("inputs", "targets", "next_inputs", "discounts", "allowed")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some examples, along the first axis of every tensor. A field that a setting lacks is None."""
+
+    inputs: Tensor  # in the setting's shape
+    targets: Tensor  # int64 classes, or float32 values or rewards
+    shares: Tensor  # each example's weight in the loss: 1 / examples, unless a method has changed it
+    next_inputs: Tensor | None = None
+    discounts: Tensor | None = None  # 0 on an episode's last step
+    allowed: Tensor | None = None  # (examples, outputs) bool: the outputs of each example's own head
+    extras: dict[str, Tensor] = field(default_factory=dict)  # what a method has stored with them
+
+    @classmethod
+    def of(cls, examples: Examples, rows: np.ndarray | slice, problem: Problem, device: str) -> "Batch":
+        """A copy of some rows of a setting's table."""
+        columns = {}
+        for name in COLUMNS:
+            if (array := getattr(examples, name)) is not None:
+                taken = array[rows].astype(np.float32 if array.dtype.kind == "f" else array.dtype)
+                shaped = taken.reshape(-1, *problem.input_shape) if name.endswith("inputs") else taken
+                columns[name] = torch.from_numpy(shaped).to(device)
+        return _evenly(columns, {})
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        """The examples at a position, a slice, some positions or a mask, weighing the same."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        rows = rows[None] if isinstance(rows, Tensor) and not rows.ndim else rows
+        return _evenly(*({name: each[rows] for name, each in part.items()} for part in _parts(self)))
+
+    def join(self, other: "Batch", share: float | None = None) -> "Batch":
+        """These examples and then the others, which make up `share` of the loss, by default by their number.
+
+        Extras are kept where both have them.
+        """
+        share = len(other) / (len(self) + len(other)) if share is None else share
+        shares = torch.cat([self.shares * (1 - share), other.shares * share])
+        return replace(concatenate([self, other]), shares=shares)
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """All the examples, weighing the same. One without a next state gets a discount of 0."""
+    if any(batch.next_inputs is not None for batch in batches):
+        batches = [_as_transitions(batch) for batch in batches]
+    joined = (
+        {
+            name: torch.cat([each[name] for each in part])
+            for name in part[0]
+            if all(name in each for each in part)
+        }
+        for part in zip(*map(_parts, batches), strict=True)
+    )
+    return _evenly(*joined)
+
+
+class Memory:
+    """A uniform sample of all the examples added so far. Get one from `Learner.memory`.
+
+    The n-th example replaces a random one with probability capacity / n (Vitter's algorithm R).
+    """
+
+    def __init__(self, capacity: int, uniform: Callable[[int], Tensor]) -> None:
+        self.capacity, self.seen, self._uniform = capacity, 0, uniform
+        self._kept: tuple[dict[str, Tensor], ...] = ()
+
+    def __len__(self) -> int:
+        return min(self.seen, self.capacity)
+
+    @torch.no_grad()
+    def add(self, batch: Batch, **extras: Tensor) -> None:
+        """Offer each example a place, with any extra fields, as in `add(step.new, logits=step.outputs)`."""
+        for name, values in extras.items():
+            if values.shape[:1] != (len(batch),):
+                raise ValueError(
+                    f"{name} has shape {tuple(values.shape)} for {len(batch)} examples. After replay, "
+                    "the new examples' rows are step.outputs[: len(step.new)]"
+                )
+        if self._kept and "next_inputs" in self._kept[0]:
+            batch = _as_transitions(batch)
+        offered = _parts(replace(batch, extras=batch.extras | extras))
+        self._kept = self._kept or tuple(
+            {name: each.new_zeros(self.capacity, *each.shape[1:]) for name, each in part.items()}
+            for part in offered
+        )
+        claims = {}  # where two examples draw one place the later wins, as if they had come in turn
+        for row, draw in enumerate(self._uniform(len(batch)).tolist()):
+            self.seen += 1
+            if (
+                place := self.seen - 1 if self.seen <= self.capacity else int(draw * self.seen)
+            ) < self.capacity:
+                claims[place] = row
+        for kept, part in zip(self._kept, offered, strict=True) if claims else ():
+            for name, values in kept.items():
+                values[list(claims)] = part[name][list(claims.values())]
+
+    def sample(self, count: int) -> Batch:
+        """Examples drawn with replacement, with their extra fields in `extras`."""
+        if not self.seen:
+            raise ValueError("the memory is still empty. Ask `if len(memory):` first")
+        return self.examples[(self._uniform(count) * len(self)).long()]
+
+    @property
+    def examples(self) -> Batch:
+        """All that it holds."""
+        return _evenly(*({name: each[: len(self)] for name, each in part.items()} for part in self._kept))
+
+
+def _parts(batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The columns that it has, and its extras."""
+    return {name: each for name in COLUMNS if (each := getattr(batch, name)) is not None}, batch.extras
+
+
+def _evenly(columns: dict[str, Tensor], extras: dict[str, Tensor]) -> Batch:
+    inputs = columns["inputs"]
+    return Batch(**columns, shares=inputs.new_full((len(inputs),), 1 / max(len(inputs), 1)), extras=extras)
+
+
+def _as_transitions(batch: Batch) -> Batch:
+    if batch.next_inputs is not None:
+        return batch
+    return replace(batch, next_inputs=batch.inputs, discounts=torch.zeros_like(batch.shares))

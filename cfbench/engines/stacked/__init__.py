@@ -1,1 +1,0 @@
-"""The torch engine: any optimizer, module or method, with seeds stacked along a leading axis."""

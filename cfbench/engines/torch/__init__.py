@@ -1,0 +1,1 @@
+"""The torch engine: any learner, on the CPU or CUDA."""

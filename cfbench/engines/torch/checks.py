@@ -1,0 +1,142 @@
+"""Trying a recipe on made-up examples, so that a mistake in it shows before anything is launched."""
+
+import difflib
+import inspect
+import re
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cfbench.engines.base import Stack, as_rule
+from cfbench.engines.torch.one_by_one import OneByOne
+from cfbench.engines.torch.stacked import Stacked
+from cfbench.errors import ConfigError
+from cfbench.learner.learner import Method
+from cfbench.learner.recipe import Recipe
+from cfbench.methods import released
+from cfbench.methods.stacked import stacked_form
+from cfbench.models import MLP
+from cfbench.objectives import BUILT_IN, usual_objective
+from cfbench.settings.examples import Examples, Stretch
+from cfbench.target import Target
+
+PLAIN_SGD = Target("torch.optim.SGD", {"lr": 0.01})
+SEEDS = [0, 1]  # two, so that a stacked method's state without a row for each shows
+HOOKS = [name for name, _ in inspect.getmembers(Method, inspect.isfunction) if name[0] != "_"]
+NOT_USERS = (Path(__file__).parents[2], Path(torch.__file__).parent, Path(inspect.__file__).parent)
+
+
+def check_recipe(recipe: Recipe, stacked: bool, method_keys: Sequence[str]) -> None:
+    """Add the parts in turn, so that a failure is laid at the right key."""
+    bare = replace(recipe, methods=(), schedule=None)
+    usual = replace(bare, objective=usual_objective(recipe.problem))
+    if not isinstance(recipe.model, MLP):
+        with _blaming(
+            "model", f"Check its arguments, and that it takes inputs of {recipe.problem.input_shape}"
+        ):
+            _exercise(replace(usual, optimizer=PLAIN_SGD, parameter_groups=()))
+    if as_rule(bare) is None:
+        with _blaming("optimizer", f"Check its keys against the arguments of {recipe.optimizer.name}"):
+            _exercise(usual)
+    if type(recipe.objective) not in BUILT_IN:
+        with _blaming("objective", "Check it against cfbench.objectives.Objective"):
+            _exercise(bare)
+    if recipe.schedule is not None:
+        with _blaming("schedule", f"Check its keys against the arguments of {recipe.schedule.name}"):
+            _exercise(replace(recipe, methods=()))
+    for number, target in enumerate(recipe.methods):
+        with _blaming(method_keys[number] if method_keys else "method", "Check it against docs/extending.md"):
+            _check_method(replace(recipe, methods=recipe.methods[: number + 1]), target, stacked)
+
+
+def _check_method(recipe: Recipe, target: Target, stacked: bool) -> None:
+    cls = target.load()
+    assert isinstance(cls, type)
+    (_check_hooks if issubclass(cls, Method) else _check_stacked_hooks)(cls)
+    if form := stacked_form(target):
+        form.check(recipe.problem, recipe.optimizer)
+    first = _exercise(recipe, stacked)
+    if not form and not np.array_equal(first, _exercise(recipe), equal_nan=True):
+        raise ConfigError(
+            "method: the same seed gave two results. Keep what changes on self, not in the class or in a "
+            "global, and draw from the global generators, which are seeded, or seed one with learner.seed."
+        )
+
+
+def _check_hooks(cls: type[Method]) -> None:
+    """A hook that is never called would pass for a method that makes no difference."""
+    overridden = [name for name in HOOKS if getattr(cls, name) is not getattr(Method, name)]
+    for name, _ in inspect.getmembers(cls, inspect.isfunction):
+        spare = [hook for hook in HOOKS if hook not in overridden]
+        resembles = difflib.get_close_matches(name, spare, 1, 0.8) or name in released.HOOKS
+        if name not in HOOKS and name[0] != "_" and resembles:
+            raise _no_hook(cls, name, HOOKS)
+    if not overridden:
+        raise ConfigError(f"method: {cls.__name__} has none of the hooks {', '.join(HOOKS)}. Write one.")
+
+
+def _check_stacked_hooks(cls: type[released.StackedMethod]) -> None:
+    for name, _ in inspect.getmembers(cls, inspect.isfunction):
+        if name[0] != "_" and name not in released.HOOKS:
+            raise _no_hook(cls, name, released.HOOKS)
+    base = released.StackedMethod
+    if cls.penalty is not base.penalty and cls.penalty_gradient is base.penalty_gradient:
+        raise ConfigError(
+            f"method: {cls.__name__}.penalty is not differentiated. Write penalty_gradient too."
+        )
+
+
+def _no_hook(cls: type, name: str, hooks: list[str]) -> ConfigError:
+    return ConfigError(
+        f"method: {cls.__name__}.{name} is none of the hooks {', '.join(hooks)}. "
+        "Rename it, with a leading underscore if it is a helper."
+    )
+
+
+@contextmanager
+def _blaming(key: str, advice: str) -> Iterator[None]:
+    """An error from within a user's own code gets its line, and any other the advice."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(re.sub(r"^method\b", key, str(error))) from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}"
+        if (line := users_line(traceback.extract_tb(error.__traceback__))) and key != "model":
+            advice = f"It came from {line}"
+        raise ConfigError(f"{key}: a trial update failed with {cause}. {advice}.") from error
+
+
+def users_line(frames: Sequence[traceback.FrameSummary]) -> str | None:
+    """The innermost of some frames that is in the user's own code."""
+    for frame in reversed(frames):
+        if not any(map(Path(frame.filename).is_relative_to, NOT_USERS)) and frame.filename[0] != "<":
+            return f"{Path(frame.filename).name}, line {frame.lineno}: {frame.line}"
+    return None
+
+
+def _exercise(recipe: Recipe, stacked: bool = False) -> np.ndarray:
+    """The outputs after two tasks of one update each, and some updates that interference undoes."""
+    seeds = SEEDS if any(map(stacked_form, recipe.methods)) and stacked else SEEDS[:1]
+    stack: Stack = Stacked(recipe, seeds, "cpu", None) if stacked else OneByOne(recipe, seeds, "cpu")
+    examples, everyone = _made_up(recipe), np.arange(len(seeds))
+    rows = np.tile(np.arange(recipe.problem.batch_size) % len(examples), (len(seeds), 1, 1))
+    for _ in range(2):
+        stack.learn(Stretch(examples, rows, np.ones(len(seeds), np.int64)))
+        stack.end_task(everyone)
+    stack.error_changes(examples, "cross_entropy" if recipe.objective.classifies else "squared", everyone[:1])
+    return stack.outputs(examples, everyone)
+
+
+def _made_up(recipe: Recipe) -> Examples:
+    problem = recipe.problem
+    inputs = np.random.RandomState(0).rand(2, problem.inputs).astype(np.float32)
+    if not recipe.objective.classifies:
+        return Examples(inputs, np.ones(2, np.float32), inputs[::-1].copy(), np.ones(2, np.float32))
+    allowed = np.ones((2, problem.outputs), bool) if problem.multi_head else None
+    return Examples(inputs, np.arange(2) % problem.outputs, allowed=allowed)

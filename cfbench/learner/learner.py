@@ -1,0 +1,298 @@
+"""A learner, its update, and the hooks through which a method takes part in it."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cfbench.batch import Batch, Memory
+from cfbench.errors import ConfigError
+from cfbench.learner.layout import Layout
+from cfbench.learner.optimizers import Optimizers
+from cfbench.learner.randomness import generators_kept, global_seed, noise, reseed, uniform_draws
+from cfbench.learner.recipe import Recipe
+from cfbench.models import MLP
+from cfbench.target import Target
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+UPDATING, ENDING_TASK, STARTING = range(3)  # occasions that may fall on one count, and must draw apart
+STREAM = 2**32  # draws that each has
+
+
+@dataclass(frozen=True)
+class Step:
+    """One update's pass through the network. Its tensors carry their autograd graph."""
+
+    new: Batch  # the stream's examples
+    batch: Batch  # those that are learned: the new ones, and any that methods have added
+    outputs: Tensor  # (examples, outputs), on `batch`
+    hidden: list[Tensor]  # (examples, units) for each hidden layer, on `batch`
+    loss: Tensor  # the objective's, without what methods add
+
+
+class Method:
+    """A way to forget less, written for one learner. Override the hooks that you need.
+
+    Each seed has an instance of its own, so keep whatever you like on `self`. Hooks run with autograd on,
+    in the order below, and each runs for all of a learner's methods, in their order, before the next.
+    """
+
+    def start(self, learner: "Learner") -> None:
+        """Before the first update. Raise `ConfigError` if the method makes no sense for this learner."""
+
+    def extend_batch(self, learner: "Learner", batch: Batch) -> Batch:
+        """The examples to learn from, given the new ones and what earlier methods have added."""
+        return batch
+
+    def loss(self, learner: "Learner", step: Step) -> Tensor | None:
+        """A scalar to add to the loss. An optimizer's closure may ask again, so change nothing here."""
+        return None
+
+    def edit_gradient(self, learner: "Learner", step: Step) -> None:
+        """Change the parameters' `.grad`, before it is clipped. A closure may ask for this again too."""
+
+    def before_step(self, learner: "Learner", step: Step) -> None:
+        """The gradient is final, and the weights have not moved yet."""
+
+    def after_step(self, learner: "Learner", step: Step) -> None:
+        """The optimizer has moved the weights."""
+
+    def end_task(self, learner: "Learner", task: Batch) -> None:
+        """A task has ended, with these examples. Reports mark a method that is told so."""
+
+
+class Learner:
+    """One seed's network, objective, optimizers and methods.
+
+    It seeds the global generators from its seed and its count of updates, so that users' code can draw
+    from them. Whoever drives it puts them back.
+    """
+
+    def __init__(
+        self, recipe: Recipe, seed: int, make_method: Callable[[Target], Method], device: str
+    ) -> None:
+        self.recipe, self.problem, self.objective = recipe, recipe.problem, recipe.objective
+        self.seed, self.device = seed, device
+        self.count = 0  # updates so far
+        self._drawn = STREAM * STARTING  # by `uniform`
+        reseed(seed, device)
+        self.network = recipe.model.build(seed, self.problem).to(device)
+        self.parameters = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
+        self.layout = Layout([each.shape for each in self.parameters.values()], isinstance(recipe.model, MLP))
+        self._optimizers = Optimizers(recipe, self.parameters)
+        self.optimizers = self._optimizers.instances
+        self._target = self.frozen_copy() if self.problem.target_period else None
+        self.methods = [make_method(target) for target in recipe.methods]
+        for method in self.methods:
+            method.start(self)
+
+    def update(self, new: Batch, last: bool = False) -> Tensor:
+        """Learn some examples, and return the outputs that they had before. The `last` ends a schedule."""
+        self._begin()
+        batch = new
+        for method in self.methods:
+            batch = method.extend_batch(self, batch)
+        goals = self.objective.goals(batch, self.predict)
+        step, loss = self._differentiate(new, batch, goals)
+        leading = batch is new or torch.equal(batch.inputs[: len(new)], new.inputs)
+        outputs = step.outputs[: len(new)].detach() if leading else self._infer(self.network, new.inputs)
+
+        for method in self.methods:
+            method.before_step(self, step)
+        self._optimizers.step(loss, partial(self._differentiate_again, new, batch, goals))
+        for method in self.methods:
+            method.after_step(self, step)
+
+        self.count += 1
+        if self._target is not None and self.count % self.problem.target_period == 0:
+            self._target.load_state_dict(self.network.state_dict())
+        if not last:
+            self._optimizers.advance_schedule(loss)
+        return outputs
+
+    def end_task(self, task: Batch) -> None:
+        """Tell the methods that a task has ended."""
+        self._begin(ENDING_TASK)
+        for method in self.methods:
+            method.end_task(self, task)
+
+    def evaluate(self) -> None:
+        """Get ready to be measured. Only a snapshot undoes this exactly."""
+        reseed(global_seed(self.seed, self.count), self.device)
+        self._optimizers.evaluate()
+        self.network.eval()
+
+    # What follows is for methods.
+
+    def forward(self, inputs: Tensor, network: nn.Module | None = None) -> tuple[Tensor, list[Tensor]]:
+        """The outputs and hidden activations of the network, or of a copy, with a row for each example."""
+        network = self.network if network is None else network
+        calls: dict[str, list[Tensor]] = {name: [] for name in self.recipe.model.hidden_layers}
+        with ExitStack() as stack:
+            for name, kept in calls.items():
+                stack.enter_context(network.get_submodule(name).register_forward_hook(partial(_keep, kept)))
+            if len(inputs) == 1 < self.problem.batch_size:  # a probe among batches has no statistics
+                for layer in [each for each in network.modules() if isinstance(each, BATCH_NORMS)]:
+                    stack.enter_context(_evaluating(layer))
+            outputs = network(inputs.clone())  # a module may work in place
+        for name in [name for name, kept in calls.items() if not kept]:
+            raise ConfigError(
+                f"model.hidden_layers: {name!r} gave no tensor in a forward pass. "
+                "Name submodules that the module calls."
+            )
+        hidden = [each.reshape(len(inputs), -1) for kept in calls.values() for each in kept]
+        return outputs.reshape(len(inputs), -1), hidden
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        """The outputs that TD bootstraps from: in `eval()`, without a gradient, by any target network."""
+        return self._infer(self.network if self._target is None else self._target, inputs)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The objective's loss on examples of your own, with autograd."""
+        goals = self.objective.goals(batch, self.predict)
+        return self._weighted_loss(self.forward(batch.inputs)[0], goals, batch)
+
+    def gradient(self, loss: Tensor) -> dict[str, Tensor]:
+        """A scalar's gradient by each parameter's name. It leaves `.grad` alone."""
+        trained = {name: each for name, each in self.parameters.items() if each.requires_grad}
+        found = torch.autograd.grad(loss, list(trained.values()), retain_graph=True, materialize_grads=True)
+        by_name = dict(zip(trained, found, strict=True))
+        return {
+            name: by_name[name] if name in trained else torch.zeros_like(each)
+            for name, each in self.parameters.items()
+        }
+
+    def example_gradients(
+        self, batch: Batch, loss: Callable[[Batch], Tensor] | None = None
+    ) -> Iterator[dict[str, Tensor]]:
+        """Each example's own gradient in turn, in `eval()`, of the objective's loss or of another."""
+        for row in range(len(batch)):
+            with _evaluating(self.network), torch.enable_grad():
+                gradient = self.gradient((loss or self.loss)(batch[row]))
+            yield gradient
+
+    def frozen_copy(self) -> nn.Module:
+        """The network as it is now, in `eval()` and without gradients."""
+        frozen = copy.deepcopy(self.network).eval().requires_grad_(False)
+        frozen.zero_grad()
+        return frozen
+
+    def memory(self, capacity: int) -> Memory:
+        """An empty memory for this many examples."""
+        return Memory(capacity, self.uniform)
+
+    @torch.no_grad()
+    def reset_units(self, layer: str, units: Tensor | Sequence[int], outgoing: str | None = None) -> None:
+        """Make some units of a layer new, chosen by position or by a mask, and their optimizer state too.
+
+        Their weights and biases are drawn as the model draws them. Their weights in the layer named
+        `outgoing` become 0, so that they start without changing what it computes.
+        """
+        own = [name for name in (f"{layer}.weight", f"{layer}.bias") if name in self.parameters]
+        for name in {layer, outgoing or layer}:
+            if f"{name}.weight" not in self.parameters:
+                raise ValueError(
+                    f"{name!r} has no trained weight. The parameters are {', '.join(self.parameters)}"
+                )
+        chosen = torch.zeros(len(self.parameters[own[0]]), dtype=torch.bool, device=self.device)
+        chosen[units] = True
+        if not chosen.any():
+            return
+        fresh = self.recipe.model.build(int(torch.randint(2**31, ())), self.problem).to(self.device)
+        entries = {name: _along(0, chosen, self.parameters[name]) for name in own}
+        for name, mask in entries.items():
+            self.parameters[name][mask] = fresh.get_parameter(name)[mask]
+        if outgoing is not None:
+            weight = self.parameters[name := f"{outgoing}.weight"]
+            entries[name] = _along(1, chosen.repeat_interleave(weight.shape[1] // len(chosen)), weight)
+            weight[entries[name]] = 0
+        self._optimizers.forget(entries)
+
+    def uniform(self, count: int) -> Tensor:
+        """Fresh float64 numbers in [0, 1), which are the same on every device and at every speed."""
+        draws = uniform_draws(np.array([self.seed]), np.array([self.count]), count, self._drawn)
+        self._drawn += count
+        return torch.from_numpy(draws[0]).to(self.device)
+
+    def noise(self) -> dict[str, Tensor]:
+        """Fresh standard normals for each parameter, likewise, and far quicker than `torch.randn_like`."""
+        values = self.layout.views(noise(self.layout, self.uniform(1)[None])[0])
+        return dict(zip(self.parameters, values, strict=True))
+
+    def _begin(self, occasion: int = UPDATING) -> None:
+        reseed(global_seed(self.seed, self.count, occasion), self.device)
+        self._drawn = STREAM * occasion
+
+    def _differentiate(self, new: Batch, batch: Batch, goals: Tensor) -> tuple[Step, Tensor]:
+        """Set every parameter's `.grad`, and return the pass with the whole loss."""
+        outputs, hidden = self.forward(batch.inputs)
+        step = Step(new, batch, outputs, hidden, self._weighted_loss(outputs, goals, batch))
+        loss = step.loss
+        for method in self.methods:
+            if (term := method.loss(self, step)) is not None:
+                loss = loss + _checked(term, method)
+
+        moved = [each for own in self.optimizers for group in own.param_groups for each in group["params"]]
+        for parameter in moved:
+            parameter.grad = None
+        loss.backward(retain_graph=bool(self.methods))
+        for parameter in moved:
+            if parameter.grad is None and parameter.requires_grad:
+                parameter.grad = torch.zeros_like(parameter)
+        for method in self.methods:
+            method.edit_gradient(self, step)
+        if self.recipe.clip_norm is not None:
+            nn.utils.clip_grad_norm_(moved, self.recipe.clip_norm)
+        return step, loss
+
+    def _differentiate_again(self, new: Batch, batch: Batch, goals: Tensor) -> Tensor:
+        """For an optimizer's closure: towards the same goals, and with the same draws for dropout."""
+        with generators_kept(self.device), torch.enable_grad():
+            reseed(global_seed(self.seed, self.count), self.device)
+            return self._differentiate(new, batch, goals)[1]
+
+    def _weighted_loss(self, outputs: Tensor, goals: Tensor, batch: Batch) -> Tensor:
+        return (self.objective.losses(outputs, goals, batch) * batch.shares).sum()
+
+    def _infer(self, network: nn.Module, inputs: Tensor) -> Tensor:
+        with torch.no_grad(), _evaluating(network):
+            return network(inputs.clone()).reshape(len(inputs), -1)
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    """Afterwards each layer has the mode that it had, so one that was frozen with `eval()` stays so."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(modes[0][1])
+        for layer, training in modes:
+            if layer.training != training:
+                layer.training = training
+
+
+def _keep(kept: list[Tensor], layer: nn.Module, inputs: object, output: object) -> None:
+    if isinstance(output, Tensor):
+        kept.append(output.clone())  # the next layer may work in place
+
+
+def _along(axis: int, chosen: Tensor, parameter: Tensor) -> Tensor:
+    """A mask of the parameter's entries that lie at the chosen places of an axis."""
+    return chosen.view([-1 if each == axis else 1 for each in range(parameter.ndim)]).expand_as(parameter)
+
+
+def _checked(term: Tensor | float, method: Method) -> Tensor | float:
+    """A loss without a graph would pass for a method that makes no difference."""
+    name = f"{type(method).__name__}.loss"
+    if isinstance(term, Tensor) and term.numel() != 1:
+        raise ValueError(f"{name} returned shape {tuple(term.shape)}. Return a scalar, such as its mean")
+    if not (isinstance(term, Tensor) and term.requires_grad) and term != 0:
+        raise ValueError(f"{name} has no gradient. Compute it without .detach(), .item() or no_grad")
+    return term

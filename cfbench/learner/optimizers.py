@@ -1,0 +1,235 @@
+"""One learner's optimizers: any of PyTorch's kind, with groups of parameters, a schedule and a closure."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from cfbench.errors import ConfigError
+from cfbench.learner.randomness import generators_kept, reseed
+from cfbench.learner.recipe import ParameterGroup, Recipe
+from cfbench.target import Target
+
+Parameters = dict[str, nn.Parameter]
+
+
+class Optimizers:
+    """The recipe's optimizer, and one more for each group of parameters that needs its own."""
+
+    def __init__(self, recipe: Recipe, parameters: Parameters) -> None:
+        self.recipe, self.parameters = recipe, parameters
+        self.instances: list[Optimizer] = []
+        self._schedules: list[tuple[Any, Optimizer | None]] = []  # with any optimizer that reads `defaults`
+        for target, groups in _divide(recipe, parameters):
+            self.instances.append(optimizer := _make(target, groups))
+            if recipe.schedule is not None:
+                mirrored = _reads_defaults(target, groups[0]["params"])
+                self._schedules.append(
+                    (_schedule(recipe.schedule, optimizer), optimizer if mirrored else None)
+                )
+                self._mirror_rates()
+        self._with_closure = [_wants_closure(each) for each in self.instances]
+
+    def step(self, loss: Tensor, evaluate: Callable[[], Tensor]) -> None:
+        """Move the weights by their `.grad`. `evaluate` sets it afresh, and returns the loss."""
+        gradients = [(each, each.grad) for each in self.parameters.values()]
+        for number, optimizer in enumerate(self.instances):
+            for parameter, gradient in gradients if number else ():  # a closure may have replaced them
+                parameter.grad = gradient
+            with torch.no_grad():
+                if self._with_closure[number]:
+                    optimizer.step(_closure(optimizer, loss, evaluate))  # type: ignore[arg-type]
+                else:
+                    optimizer.step()
+
+    def advance_schedule(self, loss: Tensor) -> None:
+        """Set the step sizes of the next update."""
+        for schedule, _ in self._schedules:
+            schedule.step(loss.item()) if isinstance(schedule, ReduceLROnPlateau) else schedule.step()
+        self._mirror_rates()
+
+    def evaluate(self) -> None:
+        """Have those that average, as schedule-free ones do, show the weights that are to be measured."""
+        with torch.no_grad():
+            for optimizer in filter(_has_modes, self.instances):
+                optimizer.eval()  # type: ignore[attr-defined]
+
+    def forget(self, entries: dict[str, Tensor]) -> None:
+        """Give some entries of parameters, chosen by masks, the state that they would have if they were new.
+
+        That is what a new optimizer holds after a step with no gradient: zero for moments, and the weight
+        itself for an average of weights. State in another shape than the parameter's is left alone.
+        """
+        copies = {name: nn.Parameter(each.detach().clone()) for name, each in self.parameters.items()}
+        new = Optimizers(replace(self.recipe, schedule=None), copies)
+        for optimizer in new.instances:
+            _idle_step(optimizer, 0.0)
+        for optimizer, fresh in zip(self.instances, new.instances, strict=True):
+            for name, mask in entries.items():
+                start = fresh.state.get(copies[name], {})
+                for key, values in optimizer.state.get(self.parameters[name], {}).items():
+                    if isinstance(values, Tensor) and values.shape == mask.shape:
+                        values[mask] = start[key].detach().nan_to_num(0)[mask] if key in start else 0
+
+    def _mirror_rates(self) -> None:
+        for _, optimizer in self._schedules:
+            if optimizer is not None:
+                optimizer.defaults["lr"] = optimizer.param_groups[0]["lr"]
+
+
+def _divide(recipe: Recipe, parameters: Parameters) -> Iterator[tuple[Target, list[dict[str, Any]]]]:
+    """Each optimizer with its groups. A parameter belongs to the first group that names it."""
+    main, left = recipe.optimizer, dict(parameters)
+    shared, apart = [], []
+    for group in recipe.parameter_groups:
+        members = [left.pop(name) for name in _members(group, list(left))]
+        if group.optimizer is not None:
+            apart.append((Target(group.optimizer.source, group.arguments), [{"params": members}]))
+        elif _takes_group(main, members, group):
+            shared.append({"params": members, **group.arguments})
+        else:
+            apart.append((Target(main.source, main.arguments | group.arguments), [{"params": members}]))
+    if groups := [{"params": list(left.values())}] * bool(left) + shared:
+        yield main, groups
+    yield from apart
+
+
+def _members(group: ParameterGroup, names: list[str]) -> list[str]:
+    for pattern in group.patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise ConfigError(
+                f"optimizer.parameter_groups.{group.name}.params: {pattern!r} matches no parameter. "
+                f"Those that no earlier group has taken are {', '.join(names) or 'none'}."
+            )
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in group.patterns)]
+
+
+def _make(target: Target, groups: list[dict[str, Any]]) -> Optimizer:
+    optimizer = target(
+        list(groups[0]["params"]) if [set(each) for each in groups] == [{"params"}] else groups
+    )
+    if not isinstance(optimizer, Optimizer):
+        raise ConfigError(f"optimizer._target_: {target.name} must make a torch.optim.Optimizer.")
+    if _has_modes(optimizer):
+        with torch.no_grad():
+            optimizer.train()  # type: ignore[attr-defined]
+    return optimizer
+
+
+def _schedule(node: Any, optimizer: Optimizer) -> Any:
+    """A scheduler, with any that it is made of, as `SequentialLR` is."""
+    target = node if isinstance(node, Target) else Target(node["_target_"], _without(node, "_target_"))
+    inner = [_schedule(each, optimizer) for each in target.arguments.get("schedulers", ())]
+    schedule = target(optimizer=optimizer, schedulers=inner) if inner else target(optimizer)
+    if not isinstance(schedule, LRScheduler):
+        raise ConfigError(
+            f"schedule._target_: {target.name} must make a scheduler of torch.optim.lr_scheduler."
+        )
+    return schedule
+
+
+def _closure(optimizer: Optimizer, loss: Tensor, evaluate: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """A first call where the step began needs no second pass, and leaves the gradients as they are."""
+    own = [each for group in optimizer.param_groups for each in group["params"] if each.grad is not None]
+    began = [(each, each.detach().clone(), each.grad.clone()) for each in own]
+
+    def closure() -> Tensor:
+        unmoved = began and all(torch.equal(each, weight) for each, weight, _ in began)
+        if unmoved and not any(each.grad is not None and each.grad.any() for each in own):  # it cleared them
+            for each, _, gradient in began:
+                each.grad = gradient
+        began.clear()
+        return (loss if unmoved else evaluate()).detach().clone()
+
+    return closure
+
+
+def _wants_closure(optimizer: Optimizer) -> bool:
+    """PyTorch's own optimizers do nothing with one that they do not require."""
+    step = type(optimizer).step
+    _, *parameters = inspect.signature(step).parameters.values()
+    if step.__module__.startswith("torch.optim."):
+        return any(each.default is each.empty for each in parameters)
+    return bool(parameters)
+
+
+def _has_modes(optimizer: Optimizer) -> bool:
+    return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
+
+
+# Schedulers and groups work through `param_groups`, which an optimizer is free to ignore. Rather than
+# silently doing nothing for such an optimizer, we try it on copies of the parameters.
+
+
+def _takes_group(target: Target, parameters: list[nn.Parameter], group: ParameterGroup) -> bool:
+    """Whether the optimizer's own groups can carry these arguments. If not, the group gets an instance."""
+    known = _tried(target, parameters, lambda optimizer: None)[0].defaults
+    return (
+        group.arguments.keys() <= known.keys()
+        and target.load() is not torch.optim.LBFGS  # it refuses groups
+        and _responds(target, parameters, _halve_group_rate)
+    )
+
+
+def _reads_defaults(target: Target, parameters: list[nn.Parameter]) -> bool:
+    """Whether a schedule must reach the optimizer through its `defaults`, since it ignores its groups."""
+    if _responds(target, parameters, _halve_group_rate):
+        return False
+    if _responds(target, parameters, lambda optimizer: _halve(optimizer.defaults)):
+        return True
+    raise ConfigError(
+        f"schedule: {target.name} never reads its step size again, so a schedule would change nothing. "
+        'Have its step read group["lr"] of each of its param_groups, or leave the schedule out.'
+    )
+
+
+def _responds(target: Target, parameters: list[nn.Parameter], change: Callable[[Optimizer], None]) -> bool:
+    usual, changed = (_tried(target, parameters, each)[1] for each in (lambda optimizer: None, change))
+    return not all(map(torch.equal, usual, changed))
+
+
+def _tried(
+    target: Target, parameters: list[nn.Parameter], change: Callable[[Optimizer], None]
+) -> tuple[Optimizer, list[nn.Parameter]]:
+    """An optimizer over parameters of the same shapes, after a step, a change and another step."""
+    copies = [nn.Parameter(torch.zeros(each.shape)) for each in parameters]
+    with generators_kept("cpu"):
+        reseed(0, "cpu")
+        optimizer = _make(target, [{"params": copies}])
+        _idle_step(optimizer, 1.0)
+        change(optimizer)
+        _idle_step(optimizer, 0.5)
+    return optimizer, copies
+
+
+@torch.no_grad()
+def _idle_step(optimizer: Optimizer, gradient: float) -> None:
+    """A step in which every entry of the gradient is the same."""
+
+    def closure() -> Tensor:
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = torch.full_like(parameter, gradient)
+        return torch.tensor(gradient)
+
+    closure()
+    optimizer.step(closure) if _wants_closure(optimizer) else optimizer.step()  # type: ignore[arg-type]
+
+
+def _halve_group_rate(optimizer: Optimizer) -> None:
+    _halve(optimizer.param_groups[-1])
+
+
+def _halve(options: dict[str, Any]) -> None:
+    if options.get("lr") is not None:
+        options["lr"] = options["lr"] / 2
+
+
+def _without(node: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in node.items() if name != key}

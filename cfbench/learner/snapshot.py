@@ -1,0 +1,136 @@
+"""Putting a learner back exactly as it was, whatever its user's code keeps and wherever it keeps it.
+
+A deep copy would be slower, and would not do: it drops an optimizer's own attributes, and leaves the
+copy's hooks, closures and schedulers acting on the original.
+"""
+
+import copy
+import io
+import logging
+import random
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfbench.errors import ConfigError
+
+PLAIN = (type(None), bool, int, float, complex, str, bytes)
+OUTSIDE = (type, ModuleType, logging.Logger, io.IOBase)  # they belong to the program, not to a learner
+
+
+class Snapshot:
+    """The contents of all that can be reached from an object. As a context, it restores them on leaving."""
+
+    def __init__(self, root: object) -> None:
+        self._undo: list[Callable[[], object]] = []
+        self._storages: set[tuple[torch.device, int]] = set()
+        seen, waiting = {}, [root]
+        while waiting:
+            value = waiting.pop()
+            if type(value) not in PLAIN and id(value) not in seen and not isinstance(value, OUTSIDE):
+                seen[id(value)] = value
+                waiting += self._keep(value)
+
+    def restore(self) -> None:
+        """Put everything back in place. It can be done any number of times."""
+        for undo in self._undo:
+            undo()
+
+    def __enter__(self) -> "Snapshot":
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.restore()
+
+    def _keep(self, value: Any) -> list[Any]:
+        """Note how to restore one object, and return those that it holds."""
+        undo, held = self._undo.append, []
+        match value:
+            case dict():
+                undo(partial(_refill, value, value.update, dict(value)))
+                held = [item for key, item in value.items() if not self._keep_iterator(value, key)]
+            case list() | deque() | bytearray():
+                undo(partial(_refill, value, value.extend, held := list(value)))
+            case set():
+                undo(partial(_refill, value, value.update, held := list(value)))
+            case tuple() | frozenset():
+                held = list(value)
+            case Tensor():
+                held = self._keep_tensor(value)
+            case np.ndarray() if value.flags.writeable:
+                undo(partial(np.copyto, value, value.copy()))
+                held = list(value.flat) if value.dtype == object else []
+            case torch.Generator() | np.random.RandomState():
+                undo(partial(value.set_state, value.get_state()))  # type: ignore[arg-type]
+            case np.random.Generator():
+                undo(partial(setattr, value.bit_generator, "state", value.bit_generator.state))
+            case random.Random():
+                undo(partial(value.setstate, value.getstate()))
+            case MethodType():
+                return [value.__self__, value.__func__]
+            case partial():
+                held = [value.func, value.args, value.keywords]
+            case FunctionType():
+                for cell in value.__closure__ or ():
+                    with suppress(ValueError):  # it is empty
+                        undo(partial(setattr, cell, "cell_contents", cell.cell_contents))
+                        held = [*held, cell.cell_contents]
+            case Iterator():
+                raise _cannot_rewind(value)
+        return held + self._keep_attributes(value)
+
+    def _keep_iterator(self, holder: dict[Any, Any], key: Any) -> bool:
+        """An iterator cannot go back, so its holder gets a copy of it as it was."""
+        if not hasattr(type(item := holder[key]), "__next__") or isinstance(item, OUTSIDE):
+            return False
+        try:
+            saved = copy.deepcopy(item)
+        except (TypeError, NotImplementedError) as error:
+            raise _cannot_rewind(item) from error
+        self._undo.append(lambda: holder.update({key: copy.deepcopy(saved)}))
+        return True
+
+    def _keep_tensor(self, tensor: Tensor) -> list[Any]:
+        """By its storage, so that views stay views and autograd sees no change."""
+        gradient = tensor.grad if tensor.is_leaf else None
+        if tensor.is_leaf:
+            self._undo.append(partial(_rebind, tensor, tensor.data, gradient, tensor.requires_grad))
+        storage = tensor.untyped_storage()
+        if (place := (storage.device, storage.data_ptr())) not in self._storages:
+            self._storages.add(place)
+            self._undo.append(partial(storage.copy_, storage.clone()))
+        return [gradient]
+
+    def _keep_attributes(self, value: Any) -> list[Any]:
+        held = [vars(value)] if hasattr(value, "__dict__") else []
+        for name in getattr(type(value), "__slots__", ()):
+            if not name.startswith("__") and hasattr(value, name):
+                self._undo.append(partial(object.__setattr__, value, name, getattr(value, name)))
+                held.append(getattr(value, name))
+        return held
+
+
+def _cannot_rewind(iterator: object) -> ConfigError:
+    return ConfigError(
+        f"method: measuring cannot rewind the {type(iterator).__name__} that your method, optimizer or "
+        "network keeps. Keep a list and a position in it instead."
+    )
+
+
+def _refill(container: Any, fill: Callable[[Any], None], contents: Any) -> None:
+    if container or contents:
+        container.clear()
+        fill(contents)
+
+
+def _rebind(tensor: Tensor, data: Tensor, gradient: Tensor | None, requires_grad: bool) -> None:
+    tensor.data = data
+    if tensor.is_leaf:
+        tensor.grad, tensor.requires_grad = gradient, requires_grad

@@ -1,0 +1,2 @@
+# A constant step size.
+{}

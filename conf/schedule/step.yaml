@@ -1,0 +1,3 @@
+_target_: torch.optim.lr_scheduler.StepLR
+step_size: 1000  # updates between cuts
+gamma: 0.5

@@ -1,0 +1,2 @@
+_target_: activation_penalty.ActivationPenalty
+strength: 0.1

@@ -1,0 +1,215 @@
+"""Making the engine refuses what cannot run, and sizes what can."""
+
+import pickle
+from dataclasses import dataclass
+
+import pytest
+import torch
+from cfbench.methods.base import Method
+
+import cfbench
+from cfbench.engines.choice import choose_engine
+from cfbench.engines.torch.engine import TorchEngine
+from cfbench.errors import ConfigError
+from cfbench.learner.recipe import ParameterGroup
+from cfbench.methods.memory import Replay
+from cfbench.methods.regularisers import EWC
+from cfbench.models import MLP, Module
+from cfbench.target import Target
+from tests.learner import own
+from tests.learner.cases import CASES, METHODS, made
+
+CASE = CASES["classes"]
+
+
+@dataclass(frozen=True)
+class Shared(Method):
+    def start(self, weights, problem):
+        return {"mean": weights.mean(0)}
+
+
+@dataclass(frozen=True)
+class Broken(Method):
+    def after_update(self, step):
+        step.state["missing"].zero_()
+
+
+@dataclass(frozen=True)
+class Misspelt(Method):
+    def after_step(self, step):
+        step.weights.zero_()
+
+
+@dataclass(frozen=True)
+class Rebinding(Method):
+    def after_update(self, step):
+        step.weights *= 0.9  # in place, and so allowed
+        step.gradient = step.gradient * 0.9
+
+
+@dataclass(frozen=True)
+class LossOnly(Method):
+    def penalty(self, step):
+        return step.weights.sum(1)
+
+
+class Detached(cfbench.Method):
+    def loss(self, learner, step):
+        return step.outputs.detach().square().sum()
+
+
+class Unreduced(cfbench.Method):
+    def loss(self, learner, step):
+        return step.outputs.square()
+
+
+class Mistyped(cfbench.Method):
+    def after_steps(self, learner, step): ...
+
+
+class OldHook(cfbench.Method):
+    def penalty(self, step): ...
+
+
+class Idle(cfbench.Method):
+    def help(self): ...
+
+
+class SharedList(cfbench.Method):
+    seen = []  # noqa: RUF012
+
+    def loss(self, learner, step):
+        self.seen.append(0)
+        return len(self.seen) * step.outputs.square().sum()
+
+
+class Generating(cfbench.Method):
+    def start(self, learner):
+        self.rates = (rate for rate in range(9))
+
+
+class Failing(cfbench.Method):
+    def end_task(self, learner, task):
+        learner.reset_units("hidden", [0])
+
+
+class Deaf(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {})
+        self.lr = lr
+        self.param_groups[0]["lr"] = lr
+
+    def step(self):
+        for each in self.param_groups[0]["params"]:
+            each -= self.lr * each.grad
+
+
+class Dividing(torch.optim.SGD):
+    def step(self):
+        return 1 / len(self.state)
+
+
+def module(source=own.dense, layer="3", **arguments):
+    return {"model": Module(Target(source, arguments), (layer,))}
+
+
+def optimizer(source, **arguments):
+    return {"optimizer": Target(source, arguments)}
+
+
+def unused_layer():
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(6, 4))
+    net[1].spare = torch.nn.ReLU()
+    return net
+
+
+MISTAKES = {
+    "method: .*Detached.loss has no gradient": {"method": made(Detached)},
+    r"method: .*Unreduced.loss returned shape \(1, 4\)": {"method": made(Unreduced)},
+    "method: Mistyped.after_steps is none of the hooks": {"method": made(Mistyped)},
+    "method: OldHook.penalty is none of the hooks": {"method": made(OldHook)},
+    "method: Idle has none of the hooks": {"method": made(Idle)},
+    "method: the same seed gave two results": {"method": made(SharedList)},
+    "method: measuring cannot rewind the generator": {"method": made(Generating)},
+    "method: .*'hidden' has no trained weight.*linear1.weight.*test_checks.py, line": {
+        "method": made(Failing)
+    },
+    r"optimizer: .*ZeroDivisionError.*It came from test_checks.py, line \d+: return 1 /": optimizer(Dividing),
+    "schedule: .*Deaf never reads its step size again": {
+        "schedule": made("torch.optim.lr_scheduler.ExponentialLR", gamma=0.9),
+        **optimizer(Deaf, lr=0.1),
+    },
+    "schedule: .*unexpected keyword argument 'gama'": {
+        "schedule": made("torch.optim.lr_scheduler.ExponentialLR", gama=0.9)
+    },
+    "parameter_groups.biases.params: 'bias' matches no parameter.*linear1.weight, linear1.bias": {
+        "parameter_groups": (ParameterGroup("biases", ("bias",), {"lr": 0.1}),)
+    },
+    "optimizer: .*unexpected keyword argument 'decay'": {
+        "parameter_groups": (ParameterGroup("biases", ("*.bias",), {"decay": 0.1}),)
+    },
+    "optimizer: .*unexpected keyword argument 'betaz'": optimizer("torch.optim.AdamW", betaz=1),
+    "optimizer: .*Invalid weight_decay": optimizer("torch.optim.AdamW", weight_decay=-1),
+    "optimizer: .*dense gradients": optimizer("torch.optim.SparseAdam"),
+    "optimizer._target_: builtins.list must make a torch.optim.Optimizer": optimizer("builtins.list"),
+    "cannot import 'torch.optim.Adamm'": optimizer("torch.optim.Adamm"),
+    "model.hidden_layers: the module has no submodule 'relu'. Choose from 0, 1": module(
+        layer="relu", outputs=4
+    ),
+    "model.hidden_layers: '1.spare' gave no tensor": module(unused_layer, "1.spare"),
+    r"model: the module gave \(2, 3\) .* width of 4": module(outputs=3),
+    "model: .*unexpected keyword argument 'depth'": module(outputs=4, depth=2),
+    r"model: .*inputs of \(2, 3\)": module("torch.nn.Linear", "", in_features=6, out_features=4),
+    "model: .*more than 1 value per channel": module(outputs=4, normalise=True),
+    "model._target_: builtins.dict must make a torch.nn.Module": module("builtins.dict"),
+    "model: the module has nothing to train": module(lambda: own.dense(4).requires_grad_(False)),
+    "method: its state 'mean' must be a tensor with a row for each seed": {"method": made(Shared)},
+    "method: a trial update failed with KeyError: 'missing'": {"method": made(Broken)},
+    "method: Misspelt.after_step is none of the hooks after_update": {"method": made(Misspelt)},
+    "method: .*replacing step.gradient has no effect": {"method": made(Rebinding)},
+    "method: LossOnly.penalty is not differentiated": {"method": made(LossOnly)},
+    "method.strength: under SGD at lr=0.5, a strength above 4 ": {
+        "method": made(EWC, strength=4.1, decay=0.9, period=5),
+        **optimizer("torch.optim.SGD", lr=0.5),
+    },
+    "method.capacity: .* 6100805 or less": {
+        "method": made(Replay, strength=0.5, capacity=6100806, samples=1)
+    },
+}
+
+
+@pytest.mark.parametrize(("message", "parts"), MISTAKES.items(), ids=range(len(MISTAKES)))
+def test_a_mistake_is_refused_by_its_key(message, parts):
+    with pytest.raises(ConfigError, match=message):
+        TorchEngine(CASE.recipe(**parts), "cpu", threads=1)
+
+
+def test_cuda_is_refused_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_engine(CASE.recipe(), "torch", "auto", 1).device == "cpu"
+    with pytest.raises(ConfigError, match=r"device: .*no CUDA GPU"):
+        choose_engine(CASE.recipe(), "auto", "cuda", 1)
+
+
+def test_auto_takes_a_gpu_where_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert TorchEngine(CASE.recipe(), "auto", 1).device == "cuda"
+    assert TorchEngine(CASE.recipe(**optimizer(own.Normalised, lr=0.1)), "auto", 1).device == "cuda"
+
+
+def test_auto_takes_the_torch_engine_only_where_it_must():
+    assert choose_engine(CASE.recipe(), "auto", "cpu", 1).name == "compiled"
+    assert choose_engine(CASE.recipe(method=METHODS["ewc"]), "auto", "cpu", 1).name == "torch"
+    with pytest.raises(ConfigError, match="engine: the compiled engine cannot run a method"):
+        choose_engine(CASE.recipe(method=METHODS["ewc"]), "compiled", "cpu", 1)
+
+
+def test_larger_networks_get_smaller_stacks_and_more_threads():
+    wide = MLP(hidden=(300, 300), init="he", seeding="seed")
+    small, large = TorchEngine(CASE.recipe(), "cpu", 4), TorchEngine(CASE.recipe(model=wide), "cpu", 4)
+    assert (small.stack_size, small.workers) == (250, 1)
+    assert (large.stack_size, large.workers) == (5, 4)
+
+
+def test_an_engine_is_small_to_send_to_a_launcher():
+    assert len(pickle.dumps(TorchEngine(CASE.recipe(method=METHODS["replay"]), "cpu", 1))) < 2000
