@@ -9,8 +9,7 @@ from cfbench.models import MLP
 from cfbench.objectives import usual_objective
 from cfbench.run.experiment import Experiment
 from cfbench.settings.acrobot import Acrobot
-from cfbench.settings.alternating import AlternatingTasks
-from cfbench.settings.mastery import Mastery
+from cfbench.settings.alternating import AlternatingTasks, Mastery
 from cfbench.settings.mountain_car import MountainCar
 from cfbench.target import Target
 

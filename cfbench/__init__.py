@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import cfbench.results.imports  # noqa: F401 - from here on, imports keep the source that they ran
 from cfbench.errors import ConfigError
 from cfbench.moved import serve_moved_modules
 

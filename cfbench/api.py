@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfbench import tracking
-from cfbench.results.result import Result
+from cfbench.results.result import Result, each_seed_once
 from cfbench.results.store import find_result, require_results
 
 if TYPE_CHECKING:
@@ -50,16 +50,17 @@ def run_experiment(
     return result
 
 
-def load_results(results_dir: str | PathLike[str] = "results", curves: bool = False) -> "pd.DataFrame":
+def load_results(
+    results_dir: str | PathLike[str] = "results", curves: bool = False, superseded: bool = False
+) -> "pd.DataFrame":
     """Every stored seed as a tidy table: a row for each summary or, with `curves`, each point.
 
     The columns are `job`, the main options, every config key that differs between jobs, `seed`,
     `status`, `metric`, `step` (for curves) and `value`. A seed that jobs share appears once,
-    under the newest of them.
+    under the newest of them. A job whose config has since been run with other code or data is left
+    out, unless `superseded` asks for it.
 
     Raises:
         ConfigError: The folder holds no results.
     """
-    from cfbench.results.frames import each_seed_once
-
-    return each_seed_once(require_results(Path(results_dir).expanduser().absolute()), curves)
+    return each_seed_once(require_results(Path(results_dir).expanduser().absolute()), curves, superseded)

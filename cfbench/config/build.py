@@ -19,7 +19,7 @@ from cfbench.results.job import Job
 from cfbench.results.sources import is_library
 from cfbench.results.store import check_writable
 from cfbench.run.experiment import Experiment
-from cfbench.run.rehearsal import rehearse
+from cfbench.run.recorder import rehearse
 from cfbench.schema import CHECKED, Count, Positive, Seed
 from cfbench.target import Target
 

@@ -11,8 +11,8 @@ from cfbench.results.job import Job
 from cfbench.results.result import Result
 from cfbench.results.sources import check_unchanged
 from cfbench.results.store import find_result, mark_current, new_result, save_record
-from cfbench.run.rehearsal import rehearse
 from cfbench.run.loop import run_seeds
+from cfbench.run.recorder import rehearse
 
 SMALLEST_BLOCK = 50
 

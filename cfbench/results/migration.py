@@ -13,7 +13,7 @@ from cfbench.settings.base import Axis
 INCIDENTAL = ("seed", "num_seeds", "results_dir", "data_dir", "setting.data_dir", "rerun", "threads")
 # Keys that older records lack, with the values that mean what their absence did. Null and empty always do.
 # A `_target_` of cfbench's goes by its last name.
-ADDED_KEYS: dict[str, tuple[Any, ...]] = {}
+ADDED_KEYS: dict[str, tuple[Any, ...]] = {"objective._target_": ("TD", "Classification")}
 
 
 def config_digest(config: Mapping[str, Any]) -> str:

@@ -1,19 +1,22 @@
-"""Measuring when it is due, and gathering the measurements under their names."""
+"""Measuring: taking the readings that metrics ask for when they are due, and naming the results."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cfbench.engines.base import Stack
-from cfbench.metrics.base import Metric
+from cfbench.engines.base import Engine, Stack
+from cfbench.errors import ConfigError
+from cfbench.metrics.base import Array, Metric
 from cfbench.run.experiment import Experiment
 from cfbench.run.outcome import OK, Curve, Outcome, Series, step_count
-from cfbench.run.readings import Readings, by_label
-from cfbench.settings.base import Axis, Phase
+from cfbench.settings.base import Axis, Phase, Setting
+
+TRIED_SEEDS = (0, 1)  # two, so that a function that mixes seeds shows
+
 
 NEVER = 2**62
 
@@ -162,3 +165,95 @@ def _of_the_run(experiment: Experiment, name: str, label: str, axis: Axis) -> Se
 
 def _is_averaged(curve: Series) -> bool:
     return not curve.phase and curve.every != "end"
+
+
+class Readings:
+    """Some of a stack's seeds at one moment. `cfbench.metrics.base` describes each reading."""
+
+    def __init__(self, setting: Setting, phase: Phase, stack: Stack, who: np.ndarray) -> None:
+        self.setting, self.phase, self.stack, self.who = setting, phase, stack, who
+        self.taken: dict[str, Array] = {}
+
+    def measure(self, metric: Metric) -> Any:
+        """What a metric's function makes of the readings that it names."""
+        for name in metric.readings:
+            if name not in self.taken:
+                self.taken[name] = self._take(name)
+        readings = {name: self.taken[name] for name in metric.readings}
+        if not metric.on_device:
+            return metric.function(
+                **{name: _read_only(self._to_numpy(value)) for name, value in readings.items()}
+            )
+        values = metric.function(**{name: self._to_device(value) for name, value in readings.items()})
+        return self._to_numpy(values)
+
+    def _take(self, name: str) -> Array:
+        setting, stack, who = self.setting, self.stack, self.who
+        match name:
+            case "test_outputs":
+                return stack.outputs(setting.test, who)
+            case "test_predictions":
+                return stack.predictions(setting.test, who)
+            case "test_targets" | "test_values":
+                return setting.test.targets
+            case "test_tasks":
+                return setting.test.tasks
+            case "hidden":
+                return stack.hidden(setting.probes, who)
+            case "error_changes":
+                return stack.error_changes(setting.probes, setting.probe_error, who)
+        return self.phase.readings()[name][who]
+
+    def _to_device(self, value: Any) -> Any:
+        return self.stack.to_device(value) if isinstance(value, np.ndarray) else value
+
+    def _to_numpy(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._to_numpy(item) for item in value]
+        if isinstance(value, dict):
+            return {name: self._to_numpy(item) for name, item in value.items()}
+        return value if isinstance(value, np.ndarray) else self.stack.to_numpy(value)
+
+
+def by_label(name: str, result: Any, seeds: int, taken: Container[str]) -> dict[str, np.ndarray]:
+    """What a metric's function returned, under the labels that it is logged by."""
+    labelled = result if isinstance(result, dict) else {name: result}
+    for label, values in labelled.items():
+        if label != name and label in taken:
+            raise ConfigError(f"metrics.{name}: it returns {label!r}, which is another metric. Rename it.")
+        if np.shape(values) != (seeds,):
+            raise ConfigError(
+                f"metrics.{name}: the function returned shape {np.shape(values)} for {seeds} seeds. "
+                "Return one value for each seed, which is the first axis of its readings."
+            )
+    return {label: np.asarray(values) for label, values in labelled.items()}
+
+
+def _read_only(reading: Any) -> Any:
+    """Metrics share their readings, so none may change them."""
+    if isinstance(reading, list):
+        return [_read_only(layer) for layer in reading]
+    return np.broadcast_to(reading, reading.shape)
+
+
+def rehearse(experiment: Experiment, engine: Engine, names: list[str]) -> None:
+    """Take the named curves after one tick of the stream, so that a mistake in one costs no work."""
+    stack, phase = engine.stack(TRIED_SEEDS), next(experiment.setting.stream(TRIED_SEEDS))
+    stretch = phase.next_stretch(np.ones(len(TRIED_SEEDS), np.int64))
+    phase.advance(stretch, stack.learn(stretch)[0])
+    readings = Readings(experiment.setting, phase, stack, np.arange(len(TRIED_SEEDS)))
+    for name in names:
+        by_label(name, _measure(readings, name, experiment.metrics), len(TRIED_SEEDS), experiment.metrics)
+
+
+def _measure(readings: Readings, name: str, metrics: dict[str, Metric]) -> object:
+    try:
+        with np.errstate(all="ignore"):
+            return readings.measure(metrics[name])
+    except ConfigError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        raise ConfigError(
+            f"metrics.{name}: a trial call failed with {type(error).__name__}: {error}. "
+            "Check it against the readings in docs/metrics.md, which it must not change."
+        ) from error

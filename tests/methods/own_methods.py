@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -62,7 +63,7 @@ class TaskFisher(cfbench.Method):
         gradients = list(learner.example_gradients(task))
         for name, weight in learner.parameters.items():
             fisher = torch.stack([each[name] for each in gradients]).square().mean(0)
-            self.terms.append((name, fisher, weight.detach().clone()))
+            self.terms.append((name, 30 * fisher, weight.detach().clone()))
 
 
 class PlainTaskFisher(plain_methods.WithMethod):
@@ -75,16 +76,20 @@ class PlainTaskFisher(plain_methods.WithMethod):
 
     def end_task(self, examples):
         fisher = torch.stack([self.gradient([each]) ** 2 for each in examples]).mean(0)
-        self.terms = (*self.terms, (fisher, self.weights))
+        self.terms = (*self.terms, (30 * fisher, self.weights))
+
+
+def contrary(targets):
+    return -targets if targets.is_floating_point() else targets ^ 1
 
 
 class Projection(cfbench.Method):
-    """A-GEM, on the first batch: the network on examples of its own, and an edited gradient."""
+    """A-GEM, on the first batch's contrary: the network on examples of its own, and an edited gradient."""
 
     reference = None
 
     def edit_gradient(self, learner, step):
-        self.reference = self.reference or step.new
+        self.reference = self.reference or replace(step.new, targets=contrary(step.new.targets))
         old, new = learner.gradient(learner.loss(self.reference)), learner.parameters
         overlap = sum((old[name] * new[name].grad).sum() for name in old)
         if overlap < 0:
@@ -96,7 +101,7 @@ class PlainProjection(plain_methods.WithMethod):
     reference = None
 
     def update(self, batch):
-        self.reference = self.reference or batch
+        self.reference = self.reference or [each | {"targets": contrary(each["targets"])} for each in batch]
         old, new = self.gradient(self.reference), self.gradient(batch)
         direction = new - (old @ new).clamp_max(0) / (old @ old) * old
         self.descend(lambda: flat(self.trained) @ direction)

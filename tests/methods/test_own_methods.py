@@ -42,7 +42,7 @@ def test_an_example_matches_a_plain_loop(case, name, replay, monkeypatch):
 @pytest.mark.parametrize("case", ["heads_in_batches", "td"])
 @pytest.mark.parametrize("name", ["TaskFisher", "Projection", "DarkReplay"])
 def test_a_papers_method_matches_a_plain_loop(case, name):
-    recipe = CASES[case].recipe(method=made(getattr(own, name)))
+    recipe = CASES[case].recipe(RULES["momentum"], made(getattr(own, name)))
     assert_matches(CASES[case], recipe, getattr(own, f"Plain{name}"))
 
 

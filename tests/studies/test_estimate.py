@@ -6,8 +6,8 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from cfbench.settings.mastery import MasteryPhase
 
+from cfbench.settings.alternating import MasteryPhase
 from cfbench.studies import estimate, run_study
 from tests.command import cfbench
 from tests.studies.local import SMALL, Runner, read, sections

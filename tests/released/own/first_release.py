@@ -10,12 +10,12 @@ import torch
 from cfbench.methods.base import Method, Step
 from cfbench.methods.batch import Batch, column_widths
 from cfbench.methods.l2_init import L2Init
+from cfbench.settings.lessons import Lesson, LessonPhase
 
 from cfbench.errors import ConfigError
 from cfbench.schema import CHECKED, Count
 from cfbench.settings.base import Phase, Setting
 from cfbench.settings.examples import Examples, Problem, Stretch, digest
-from cfbench.settings.lessons import Lesson, LessonPhase
 
 
 @dataclass(frozen=True)
