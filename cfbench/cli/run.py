@@ -57,8 +57,9 @@ def _sweep(sweeper: ResumingSweeper, overrides: list[str], multirun: bool) -> No
 
 
 def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> None:
-    from cfbench.studies import run_study
     from cfbench.studies.files import EXTENSION, read_study
+    from cfbench.studies.stages import run_study
+    from cfbench.thesis import ThesisStudy
 
     choices = [parse(line) for line in own if parse(line).key_or_group == "study"]
     if not choices or choices[-1].is_sweep_override():
@@ -71,7 +72,7 @@ def _study(sweeper: ResumingSweeper, own: list[str], overrides: list[str]) -> No
     results_dir = Path(str(resolve(config)["results_dir"])).expanduser().absolute()
     name = sweeper.name = EXTENSION.sub("", Path(choice).name)
     with _set_up(sweeper, config):
-        page = run_study(study, changes + overrides, sweeper, name, results_dir)
+        page = run_study(study, changes + overrides, sweeper, name, results_dir, ThesisStudy)
     if page:
         if may_log():
             tracking.log_report(results_dir, name, page.parent)

@@ -136,7 +136,7 @@ def _directions(where: Destination, root: str) -> str:
     return (
         f"The runs are at {root}/{table_page(where, JOBS)}\n"
         f"The reports are at {root}/{table_page(where, REPORTS)}\n"
-        'If a page asks for traces, click "Model training" at its top left. Your browser remembers that.'
+        'Other pages open in MLflow\'s GenAI view. There, click "Model training" at the top left, once.'
     )
 
 

@@ -16,7 +16,7 @@ from cfbench.config.compose import Composer
 from cfbench.config.overrides import expand
 from cfbench.results.job import Job
 from cfbench.results.result import Result
-from cfbench.results.store import find_result
+from cfbench.results.store import find_result, mark_current
 from cfbench.sweeps.launching import check_hydra, check_job, launch, local_gpus, make_launcher, uses_joblib
 from cfbench.sweeps.names import differing_keys, job_name, run_name, sweep_name
 from cfbench.sweeps.task import LaunchFolder, Status, Task, describe, track
@@ -42,6 +42,7 @@ class SweepJob:
         result = None if self.checked.rerun else find_result(self.checked.results_dir, self.checked.id)
         if result and result.complete:
             self.state, self.result = "skipped", result
+            mark_current(self.checked)
 
     def settle(self, status: Status, log: Path) -> None:
         """Take the job's last word, as far as its files bear it out."""

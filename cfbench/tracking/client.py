@@ -35,7 +35,7 @@ with client_environment():  # MLflow would start its telemetry as it is imported
     from sqlalchemy.exc import SQLAlchemyError
 
 log = logging.getLogger(__name__)
-logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)  # it narrates making tables
+database_log = logging.getLogger("mlflow.store.db.utils")
 
 OURS, SUBJECT, VERSION, ORIGIN = "cfbench", "cfbench.job", "cfbench.created", "cfbench.origin"  # tags
 DATABASES = ("postgresql", "mysql", "mssql")
@@ -106,6 +106,8 @@ def connect(where: Destination, experiment: str) -> Iterator[Connection]:
     """A failure to get this far is a `TrackingError`, and one of MLflow's in the block a `RefusedError`."""
     with ExitStack() as stack:
         stack.enter_context(client_environment())
+        database_log.addFilter(_is_warning)
+        stack.callback(database_log.removeFilter, _is_warning)
         try:
             if where.server:
                 client = _server_client(where.server)
@@ -119,6 +121,11 @@ def connect(where: Destination, experiment: str) -> Iterator[Connection]:
             yield connection
         except FAILURES as error:
             raise RefusedError(f"MLflow at {where} did not take it ({_cause(error)}).") from None
+
+
+def _is_warning(record: logging.LogRecord) -> bool:
+    """MLflow's other notes narrate making tables, or repeat at length an error that it raises."""
+    return record.levelno == logging.WARNING
 
 
 def _server_client(uri: str) -> MlflowClient:
@@ -181,7 +188,9 @@ def _link_reports(client: MlflowClient, where: Destination, only: str | None = N
     }
     for run in _search(client, jobs, "tags.sweep != ''", ViewType.ACTIVE_ONLY):
         if page := pages.get(run.data.tags["sweep"]):
-            client.set_tag(run.info.run_id, NOTE, with_link(run.data.tags.get(NOTE, ""), page), True)
+            client.set_tag(
+                run.info.run_id, NOTE, with_link(run.data.tags.get(NOTE, ""), page), synchronous=True
+            )
 
 
 def _follow_move(client: MlflowClient, where: Destination) -> None:

@@ -63,7 +63,6 @@ def _grid(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _draw_curves(axes: Axes, curves: dict[Series, MeanCurve]) -> None:
-    few = len(curves) <= len(COLOURS)
     last = max(series.phase_number for series in curves)
     for series, (steps, mean, sem, _) in curves.items():
         place = max(series.phase_number - 1, 0)  # so that a phase has one colour in all panels
@@ -76,10 +75,10 @@ def _draw_curves(axes: Axes, curves: dict[Series, MeanCurve]) -> None:
             axes.fill_between(steps, mean - sem, mean + sem, color=colour, alpha=0.25, linewidth=0)
     axes.set_xlabel(f"{series.axis} in the phase" if series.phase else series.axis)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    if last:
+    if last and axes is axes.figure.axes[0]:
         lines, phases = axes.get_legend_handles_labels()
-        shown = slice(None, None, 1 if few else len(lines) - 1)  # of many, the first and the last
-        axes.legend(lines[shown], phases[shown], fontsize=8)
+        stride = 1 if len(lines) <= len(COLOURS) else len(lines) - 1  # of many, the first and the last
+        axes.legend(lines[::stride], phases[::stride], fontsize=8)
 
 
 def _draw_summaries(axes: Axes, summaries: dict[Series, Estimate]) -> None:

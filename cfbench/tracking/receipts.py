@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
+from pydantic import TypeAdapter
 
 from cfbench.atomic import atomic_write
 
@@ -44,10 +45,13 @@ class Receipt:
     folder: str | None = None  # a report's, from results_dir
 
 
+_RECEIPT = TypeAdapter(Receipt)
+
+
 def read_receipt(results_dir: Path, subject: str) -> Receipt:
     """An empty one if it is absent or damaged, which costs only a question to the destination."""
     try:
-        return Receipt(**json.loads(_path(results_dir, subject).read_bytes()))
+        return _RECEIPT.validate_json(_path(results_dir, subject).read_bytes())
     except (FileNotFoundError, ValueError):
         return Receipt()
 
@@ -74,8 +78,8 @@ def join_sweep(results_dir: Path, subject: str, sweep: str) -> None:
 
 
 def report_subjects(results_dir: Path) -> list[str]:
-    """The subjects of all the reports that have a receipt."""
-    return sorted(path.stem for path in (results_dir / "tracking").glob("report-*.json"))
+    """The subjects of all the reports that have a receipt. A file manager's copy of one is no report."""
+    return sorted(path.stem for path in (results_dir / "tracking").glob(f"report-{'?' * 20}.json"))
 
 
 def _path(results_dir: Path, subject: str) -> Path:

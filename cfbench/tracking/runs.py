@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 PREVIEWS = 20  # of a job, at most
 
 _given_up: set[str] = set()  # the destinations that have failed this process
+_refused: set[tuple[str, str, str, bool]] = set()  # a sweep would offer each such result three times
 _previewed: set[tuple[str, str, int]] = set()
 
 
@@ -70,8 +71,9 @@ def log_result(result: Result, labels: Labels) -> None:
         return
     defer(result, labels)
     where = destination(result.results_dir)
-    if result.complete or (where.server and _is_news(result)):
-        _attempt(where, labels.name, lambda: send_result(result))
+    state = str(where), result.id, result.created, result.complete
+    if state not in _refused and (result.complete or (where.server and _is_news(result))):
+        _attempt(where, labels.name, lambda: send_result(result), on_refusal=lambda: _refused.add(state))
 
 
 def log_stopped(result: Result) -> None:
@@ -137,6 +139,7 @@ def find_backlog(results_dir: Path, results: list[Result]) -> Backlog:
             subject
             for subject, receipt in reports.items()
             if receipt.folder
+            and receipt.versions
             and (results_dir / receipt.folder).is_dir()
             and (subject, receipt.versions[-1]) not in shown
         ],
@@ -244,7 +247,9 @@ def _note(results_dir: Path, subject: str, version: str, labels: Labels, replace
             receipt.versions.append(version)
 
 
-def _attempt(where: Destination, name: str, send: Callable[[], None]) -> None:
+def _attempt(
+    where: Destination, name: str, send: Callable[[], None], on_refusal: Callable[[], None] = lambda: None
+) -> None:
     """A destination that cannot be reached is not tried again, since each try may take seconds."""
     if str(where) in _given_up:
         return
@@ -252,6 +257,7 @@ def _attempt(where: Destination, name: str, send: Callable[[], None]) -> None:
     try:
         send()
     except RefusedError as error:
+        on_refusal()
         log.warning("%s: %s %s", name, error, advice)
     except TrackingError as error:
         _given_up.add(str(where))

@@ -76,5 +76,5 @@ def test_editing_files_cannot_change_a_sweep_that_has_begun(tmp_path):
             source.write("EDITED = True\n")
         (tmp_path / "hold").unlink()
         output = finish(process, code=1)
-    assert "has changed since the sweep checked it\n  optimizer=adam" in output
+    assert re.search(r"tripwires.py has changed while this Python was running.*\n  optimizer=adam", output)
     assert "1 done, 0 skipped, 1 failed" in output

@@ -1,6 +1,7 @@
 """One finished run for each job in the embedded store, whatever happens."""
 
 import os
+import resource
 import shutil
 import sqlite3
 import subprocess
@@ -113,6 +114,24 @@ def test_a_damaged_store_is_one_warning(tmp_path, caplog):
     assert "not a database" in warning
 
 
+def test_a_full_store_is_one_warning_and_is_mended_later(tmp_path, caplog, capfd):
+    log_result(store(tmp_path, ramp([0])), LABELS)
+    result, limits = (
+        store(tmp_path, ramp([0], points=2000), key="b"),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "mlflow.db").stat().st_size + 50_000, limits[1]))
+    try:
+        for _ in range(2):
+            log_result(result, LABELS)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    (warning,) = caplog.messages
+    assert "disk" in warning and "Traceback" not in capfd.readouterr().err
+    assert main(["sync", f"results_dir={tmp_path}"]) == 0
+    assert [run.info.status for run in runs_of(embedded_client(tmp_path), result)] == ["FINISHED"]
+
+
 def test_sync_respects_a_deleted_run_and_replaces_a_deleted_experiment(tmp_path):
     result = store(tmp_path, ramp([0]))
     log_result(result, LABELS)
@@ -184,6 +203,18 @@ def test_a_report_replaces_the_last_of_its_name(tmp_path):
     (run,) = runs_of(embedded_client(tmp_path), experiment="cfbench-reports")
     assert (run.info.run_name, run.info.status) == ("it's mine", "FINISHED")
     assert (tmp_path / "artifacts" / run.info.run_id / "artifacts" / "index.html").read_text() == "second"
+
+
+@pytest.mark.parametrize("damage", ["{}", "[]", '{"versions": 3}', '{"nam'])
+def test_damaged_and_copied_receipts_make_no_second_run(tmp_path, damage):
+    log_result(result := store(tmp_path, ramp([0])), LABELS)
+    log_report(tmp_path, "mine", tmp_path / "jobs")
+    (report,) = (tmp_path / "tracking").glob("report-*.json")
+    shutil.copy(report, report.with_stem(f"{report.stem} (copy)"))
+    (tmp_path / "tracking" / f"{result.id}.json").write_text(damage)
+    assert main(["sync", f"results_dir={tmp_path}"]) == 0
+    assert is_logged(result) and only_run(result)
+    assert len(runs_of(embedded_client(tmp_path), experiment="cfbench-reports")) == 1
 
 
 def test_more_than_a_thousand_runs_are_all_found(tmp_path):

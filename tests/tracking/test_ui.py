@@ -1,30 +1,31 @@
 """`python -m cfbench ui`, and what it and `sync` refuse."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
 
 import pytest
+from mlflow import MlflowClient
 
 from cfbench.cli.main import main
 from cfbench.tracking import Labels, log_result
 from tests.results.stored import ramp, store
 from tests.servers import fetch, free_port
-from tests.tracking.views import embedded_client, runs_of
 
 
 @pytest.mark.slow
 def test_a_moved_folder_shows_its_artifacts(tmp_path):
     log_result(store(tmp_path / "old", ramp([0, 1])), Labels("name"))
-    (run,) = runs_of(embedded_client(tmp_path / "old"))
     moved, port = (tmp_path / "old").rename(tmp_path / "été #2, 50%?"), free_port()
     command = [sys.executable, "-m", "cfbench", "ui", f"results_dir={moved}", f"port={port}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as ui:
         try:
             address = next(line for line in ui.stdout if "http" in line).split()[-1]
             base = f"http://127.0.0.1:{port}"
-            assert address.startswith(f"{base}/#/experiments/{run.info.experiment_id}/runs?")
+            experiment = re.match(rf"{base}/#/experiments/(\d+)/runs\?", address)[1]
+            (run,) = MlflowClient(base).search_runs([experiment])
             listing = json.loads(fetch(f"{base}/api/2.0/mlflow/artifacts/list?run_id={run.info.run_id}"))
             assert [file["path"] for file in listing["files"]] == ["config.yaml", "plot.png", "seeds.npz"]
             assert fetch(f"{base}/get-artifact?path=plot.png&run_id={run.info.run_id}").startswith(b"\x89PNG")
