@@ -78,7 +78,10 @@ class Memory:
 
     def __init__(self, capacity: int, uniform: Callable[[int], Tensor]) -> None:
         self.capacity, self.seen, self._uniform = capacity, 0, uniform
-        self._kept: tuple[dict[str, Tensor], ...] = ()
+        self._kept: tuple[dict[str, Tensor], ...] = ()  # one row more takes the examples that are not kept
+
+    def __bool__(self) -> bool:
+        return bool(self._kept)
 
     def __len__(self) -> int:
         return min(self.seen, self.capacity)
@@ -96,30 +99,35 @@ class Memory:
             batch = _as_transitions(batch)
         offered = _parts(replace(batch, extras=batch.extras | extras))
         self._kept = self._kept or tuple(
-            {name: each.new_zeros(self.capacity, *each.shape[1:]) for name, each in part.items()}
+            {name: each.new_zeros(self.capacity + 1, *each.shape[1:]) for name, each in part.items()}
             for part in offered
         )
-        claims = {}  # where two examples draw one place the later wins, as if they had come in turn
-        for row, draw in enumerate(self._uniform(len(batch)).tolist()):
-            self.seen += 1
-            if (
-                place := self.seen - 1 if self.seen <= self.capacity else int(draw * self.seen)
-            ) < self.capacity:
-                claims[place] = row
-        for kept, part in zip(self._kept, offered, strict=True) if claims else ():
+        draws = self._uniform(len(batch))
+        nth = torch.arange(1, len(batch) + 1, device=draws.device) + self.seen
+        places = torch.where(nth <= self.capacity, nth - 1, (draws * nth).long().clamp_max(self.capacity))
+        if len(batch) > 1:  # where two draw one place the later wins, as if they had come in turn
+            places = places.masked_fill(
+                ((places[:, None] == places) & (nth[:, None] < nth)).any(1), self.capacity
+            )
+        for kept, part in zip(self._kept, offered, strict=True):
             for name, values in kept.items():
-                values[list(claims)] = part[name][list(claims.values())]
+                values[places] = part[name]
+        self.seen += len(batch)
 
     def sample(self, count: int) -> Batch:
         """Examples drawn with replacement, with their extra fields in `extras`."""
-        if not self.seen:
-            raise ValueError("the memory is still empty. Ask `if len(memory):` first")
-        return self.examples[(self._uniform(count) * len(self)).long()]
+        if not self:
+            raise ValueError("the memory is still empty. Ask `if memory:` first")
+        draws = self._uniform(count)
+        return self._at((draws * draws.new_tensor(self.seen).clamp_max(self.capacity)).long())
 
     @property
     def examples(self) -> Batch:
         """All that it holds."""
-        return _evenly(*({name: each[: len(self)] for name, each in part.items()} for part in self._kept))
+        return self._at(slice(len(self)))
+
+    def _at(self, places: Tensor | slice) -> Batch:
+        return _evenly(*({name: each[places] for name, each in part.items()} for part in self._kept))
 
 
 def _parts(batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

@@ -149,6 +149,8 @@ def _print_jobs(console: Console, jobs: Sequence[SweepJob]) -> None:
     console.print(
         f"\nJobs: {counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed{unfinished}."
     )
+    for verdict, number in Counter(job.checked.engine.verdict for job in jobs).items():
+        console.print(f"Speed{f' of {number}' * (number < len(jobs))}: {verdict}.", soft_wrap=True)
 
 
 def _print_places(console: Console, jobs: Sequence[SweepJob], only: str = "") -> None:

@@ -128,9 +128,9 @@ def _choices(config: Config, choices: Mapping[str, Any], methods: dict[str, Targ
 
 
 def _is_told(method: Target) -> bool:
-    from cfbench.learner.learner import Method
+    from cfbench.learner.learner import is_told  # only a job with a method imports PyTorch here
 
-    return getattr(method.load(), "end_task", Method.end_task) is not Method.end_task
+    return is_told(method)
 
 
 def _record(values: Mapping[str, Any]) -> dict[str, Any]:

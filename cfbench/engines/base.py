@@ -63,8 +63,15 @@ class Engine(ABC):
 
     name: str
     device: str
+    speed: str  # compiled, stacked or one by one
+    obstacle: str | None = None  # what keeps it from being compiled
     stack_size: int  # the most seeds to a stack
     workers: int  # the most stacks at once, each on a thread of its own
+
+    @property
+    def verdict(self) -> str:
+        """Its speed, and the reason if that is not the best."""
+        return f"{self.speed}, since {self.obstacle}" if self.obstacle else self.speed
 
     @abstractmethod
     def stack(self, seeds: Sequence[int]) -> Stack:

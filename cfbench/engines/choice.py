@@ -21,20 +21,32 @@ def choose_engine(
     threads: int | None,
     method_keys: Sequence[str] = (),
 ) -> Engine:
-    """`auto` is the compiled engine wherever it can do the job, unless CUDA is asked for.
+    """`auto` is the fastest that can do the job, unless CUDA is asked for.
 
     `method_keys` are what errors call the methods.
     """
     threads = threads or _own_cores()
-    obstacle = "device=cuda" if device == "cuda" else beyond_kernels(recipe)
-    if engine == "compiled" and obstacle:
-        raise ConfigError(f"engine: the compiled engine cannot run {obstacle}. Use engine=auto.")
-    if engine != "torch" and not obstacle:
+    obstacle = "runs on the CPU only" if device == "cuda" else None
+    if engine != "torch" and not obstacle and _is_built_in(recipe):
         return CompiledEngine(recipe, threads)
 
     from cfbench.engines.torch.engine import TorchEngine
 
-    return TorchEngine(recipe, device, threads, method_keys)
+    fallback = TorchEngine(recipe, device, threads, method_keys)  # which checks the recipe
+    if engine == "torch":
+        return fallback
+    if not obstacle:
+        from cfbench.engines.compiled.generated.program import Untraceable
+        from cfbench.engines.compiled.generated.stack import GeneratedEngine
+
+        try:
+            return GeneratedEngine(recipe, threads)
+        except Untraceable as reason:
+            fallback.obstacle = f"the update {reason}"
+            obstacle = f"cannot run this, since {fallback.obstacle}"
+    if engine == "compiled":
+        raise ConfigError(f"engine: the compiled engine {obstacle}. Use engine=auto.")
+    return fallback
 
 
 def _own_cores() -> int:
@@ -44,26 +56,21 @@ def _own_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def beyond_kernels(recipe: Recipe) -> str | None:
-    """The part of a recipe that the kernels do not cover, if any."""
-    obstacles = {
-        "a schedule": recipe.schedule is not None,
-        "clipping": recipe.clip_norm is not None,
-        f"{recipe.optimizer.name} with these arguments": as_rule(recipe) is None,
-        "an objective of your own": type(recipe.objective) not in BUILT_IN,
-        "a model other than an MLP": not isinstance(recipe.model, MLP),
-        "a method": bool(recipe.methods),
-        "batches of several examples": recipe.problem.batch_size > 1,
-        "a head for each task": recipe.problem.multi_head,
-        "a target network": recipe.problem.target_period > 0,
-    }
-    return next((name for name, applies in obstacles.items() if applies), None)
+def _is_built_in(recipe: Recipe) -> bool:
+    """Whether the hand-written kernels cover it. They skip zeros, which generated ones cannot."""
+    problem = recipe.problem
+    return (
+        isinstance(recipe.model, MLP)
+        and type(recipe.objective) in BUILT_IN
+        and as_rule(recipe) is not None
+        and not (recipe.methods or problem.batch_size > 1 or problem.multi_head or problem.target_period)
+    )
 
 
 class CompiledEngine(Engine):
-    """Runs a recipe in kernels, on the CPU."""
+    """Runs a recipe in hand-written kernels, on the CPU."""
 
-    name = "compiled"
+    name = speed = "compiled"
     device = "cpu"
     stack_size = 25  # enough seeds to a call that Python's share of the time is small
 

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,14 +13,12 @@ from cfbench.batch import Batch, Memory
 from cfbench.errors import ConfigError
 from cfbench.learner.layout import Layout
 from cfbench.learner.optimizers import Optimizers
-from cfbench.learner.randomness import generators_kept, global_seed, noise, reseed, uniform_draws
+from cfbench.learner.randomness import ENDING_TASK, UPDATING, Draws, generators_kept, noise, reseed
 from cfbench.learner.recipe import Recipe
 from cfbench.models import MLP
 from cfbench.target import Target
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-UPDATING, ENDING_TASK, STARTING = range(3)  # occasions that may fall on one count, and must draw apart
-STREAM = 2**32  # draws that each has
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,11 @@ class Method:
         """A task has ended, with these examples. Reports mark a method that is told so."""
 
 
+def is_told(method: Target) -> bool:
+    """Whether a method asks to be told when a task ends."""
+    return getattr(method.load(), "end_task", Method.end_task) is not Method.end_task
+
+
 class Learner:
     """One seed's network, objective, optimizers and methods.
 
@@ -79,7 +81,7 @@ class Learner:
         self.recipe, self.problem, self.objective = recipe, recipe.problem, recipe.objective
         self.seed, self.device = seed, device
         self.count = 0  # updates so far
-        self._drawn = STREAM * STARTING  # by `uniform`
+        self.draws = Draws(device)
         reseed(seed, device)
         self.network = recipe.model.build(seed, self.problem).to(device)
         self.parameters = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
@@ -93,7 +95,7 @@ class Learner:
 
     def update(self, new: Batch, last: bool = False) -> Tensor:
         """Learn some examples, and return the outputs that they had before. The `last` ends a schedule."""
-        self._begin()
+        self.draws.begin(self.seed, self.count, UPDATING)
         batch = new
         for method in self.methods:
             batch = method.extend_batch(self, batch)
@@ -113,17 +115,18 @@ class Learner:
             self._target.load_state_dict(self.network.state_dict())
         if not last:
             self._optimizers.advance_schedule(loss)
+        self._optimizers.clear_gradients()
         return outputs
 
     def end_task(self, task: Batch) -> None:
         """Tell the methods that a task has ended."""
-        self._begin(ENDING_TASK)
+        self.draws.begin(self.seed, self.count, ENDING_TASK)
         for method in self.methods:
             method.end_task(self, task)
 
     def evaluate(self) -> None:
         """Get ready to be measured. Only a snapshot undoes this exactly."""
-        reseed(global_seed(self.seed, self.count), self.device)
+        self.draws.seed_generators(self.seed, self.count, UPDATING)
         self._optimizers.evaluate()
         self.network.eval()
 
@@ -139,7 +142,7 @@ class Learner:
             if len(inputs) == 1 < self.problem.batch_size:  # a probe among batches has no statistics
                 for layer in [each for each in network.modules() if isinstance(each, BATCH_NORMS)]:
                     stack.enter_context(_evaluating(layer))
-            outputs = network(inputs.clone())  # a module may work in place
+            outputs = network(self._own(inputs))
         for name in [name for name, kept in calls.items() if not kept]:
             raise ConfigError(
                 f"model.hidden_layers: {name!r} gave no tensor in a forward pass. "
@@ -215,18 +218,12 @@ class Learner:
 
     def uniform(self, count: int) -> Tensor:
         """Fresh float64 numbers in [0, 1), which are the same on every device and at every speed."""
-        draws = uniform_draws(np.array([self.seed]), np.array([self.count]), count, self._drawn)
-        self._drawn += count
-        return torch.from_numpy(draws[0]).to(self.device)
+        return self.draws.uniform(self.seed, self.count, count)
 
     def noise(self) -> dict[str, Tensor]:
         """Fresh standard normals for each parameter, likewise, and far quicker than `torch.randn_like`."""
         values = self.layout.views(noise(self.layout, self.uniform(1)[None])[0])
         return dict(zip(self.parameters, values, strict=True))
-
-    def _begin(self, occasion: int = UPDATING) -> None:
-        reseed(global_seed(self.seed, self.count, occasion), self.device)
-        self._drawn = STREAM * occasion
 
     def _differentiate(self, new: Batch, batch: Batch, goals: Tensor) -> tuple[Step, Tensor]:
         """Set every parameter's `.grad`, and return the pass with the whole loss."""
@@ -237,9 +234,7 @@ class Learner:
             if (term := method.loss(self, step)) is not None:
                 loss = loss + _checked(term, method)
 
-        moved = [each for own in self.optimizers for group in own.param_groups for each in group["params"]]
-        for parameter in moved:
-            parameter.grad = None
+        moved = self._optimizers.clear_gradients()
         loss.backward(retain_graph=bool(self.methods))
         for parameter in moved:
             if parameter.grad is None and parameter.requires_grad:
@@ -253,15 +248,19 @@ class Learner:
     def _differentiate_again(self, new: Batch, batch: Batch, goals: Tensor) -> Tensor:
         """For an optimizer's closure: towards the same goals, and with the same draws for dropout."""
         with generators_kept(self.device), torch.enable_grad():
-            reseed(global_seed(self.seed, self.count), self.device)
+            self.draws.seed_generators(self.seed, self.count, UPDATING)
             return self._differentiate(new, batch, goals)[1]
 
     def _weighted_loss(self, outputs: Tensor, goals: Tensor, batch: Batch) -> Tensor:
         return (self.objective.losses(outputs, goals, batch) * batch.shares).sum()
 
+    def _own(self, inputs: Tensor) -> Tensor:
+        """A user's module may work in place."""
+        return inputs if isinstance(self.recipe.model, MLP) else inputs.clone()
+
     def _infer(self, network: nn.Module, inputs: Tensor) -> Tensor:
         with torch.no_grad(), _evaluating(network):
-            return network(inputs.clone()).reshape(len(inputs), -1)
+            return network(self._own(inputs)).reshape(len(inputs), -1)
 
 
 @contextmanager

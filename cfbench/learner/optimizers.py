@@ -48,6 +48,13 @@ class Optimizers:
                 else:
                     optimizer.step()
 
+    def clear_gradients(self) -> list[Tensor]:
+        """Returns all the parameters that are moved, with any that a method has added."""
+        moved = [each for own in self.instances for group in own.param_groups for each in group["params"]]
+        for parameter in moved:
+            parameter.grad = None
+        return moved
+
     def advance_schedule(self, loss: Tensor) -> None:
         """Set the step sizes of the next update."""
         for schedule, _ in self._schedules:

@@ -16,6 +16,30 @@ from cfbench.learner.layout import Layout
 
 SHORTEST_TABLE = 2**20
 FIRST_DRAW = 2  # the streams before it seed the global generators
+UPDATING, ENDING_TASK, STARTING = range(3)  # occasions that may fall on one count, and must draw apart
+STREAM = 2**32  # draws that each has
+
+
+class Draws:
+    """One learner's source of randomness."""
+
+    def __init__(self, device: str) -> None:
+        self.device, self.used = device, STREAM * STARTING
+
+    def begin(self, seed: int, count: int, occasion: int) -> None:
+        """Start on the draws that belong to an occasion."""
+        self.used = STREAM * occasion
+        self.seed_generators(seed, count, occasion)
+
+    def seed_generators(self, seed: int, count: int, stream: int) -> None:
+        """Seed the global generators, which users' code draws from."""
+        reseed(global_seed(seed, count, stream), self.device)
+
+    def uniform(self, seed: int, count: int, size: int) -> Tensor:
+        """The occasion's next numbers in [0, 1)."""
+        draws = uniform_draws(np.array([seed]), np.array([count]), size, self.used)
+        self.used += size
+        return torch.from_numpy(draws[0]).to(self.device)
 
 
 def uniform_draws(seeds: np.ndarray, counts: np.ndarray, draws: int, used: int = 0) -> np.ndarray:
@@ -30,7 +54,7 @@ def global_seed(seed: int, count: int, stream: int = 0) -> int:
 
 
 def reseed(seed: int, device: str) -> None:
-    """Seed the global generators of PyTorch, NumPy and Python, which users' code draws from."""
+    """Seed the global generators of PyTorch, NumPy and Python."""
     torch.default_generator.manual_seed(seed)
     if device == "cuda":
         torch.cuda.manual_seed(seed)

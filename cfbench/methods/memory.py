@@ -39,7 +39,7 @@ class Replay(Method):
     def extend_batch(self, learner: Learner, batch: Batch) -> Batch:
         if not self.strength:
             return batch
-        if len(self.memory):
+        if self.memory:
             return batch.join(self.memory.sample(self.samples), share=self.strength)
         learner.uniform(self.samples)  # every update takes the same draws
         return batch.join(batch[:0], share=self.strength)

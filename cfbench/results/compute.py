@@ -1,7 +1,9 @@
 """Computing the seeds that a job still lacks, a block at a time."""
 
+import logging
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -15,6 +17,8 @@ from cfbench.run.loop import run_seeds
 from cfbench.run.recorder import rehearse
 
 SMALLEST_BLOCK = 50
+
+_warn_once = cache(logging.getLogger(__name__).warning)
 
 
 def compute(
@@ -40,6 +44,8 @@ def compute(
         size = max(SMALLEST_BLOCK, job.engine.stack_size * job.engine.workers)
         if not earlier and not seeds:
             save_record(result)
+        if seeds and job.engine.obstacle and job.engine.speed == "one by one":
+            _warn_once(f"This runs {job.engine.verdict}. docs/speed.md says what can be compiled.")
         if seeds and job.engine.name == "compiled":  # so that compiling is not counted as the seeds' time
             metrics = job.experiment.metrics
             rehearse(job.experiment, job.engine, [name for name in metrics if not metrics[name].is_summary])

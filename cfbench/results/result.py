@@ -119,7 +119,10 @@ class Result:
             f"  {name:{width}}  {mean:.5g}" + ("" if np.isnan(sem) else f" ± {sem:.2g}")
             for name, (mean, sem) in estimates.items()
         ]
-        return "\n".join([f"Result of {options}", f"Seeds {self.seed} to {self.seeds[-1]}: {seeds}", *lines])
+        speed = [f"Speed: {self.provenance['speed']}"] if "speed" in self.provenance else []
+        return "\n".join(
+            [f"Result of {options}", f"Seeds {self.seed} to {self.seeds[-1]}: {seeds}", *lines, *speed]
+        )
 
     @cached_property
     def _stored(self) -> dict[int, tuple[Path, float]]:

@@ -83,7 +83,7 @@ def new_result(job: Job) -> Result:
         config=job.config,
         engine=job.engine.name,
         device=job.engine.device,
-        provenance=provenance(),
+        provenance=provenance() | {"speed": job.engine.verdict},
         created=datetime.now(UTC).isoformat(),
     )
 

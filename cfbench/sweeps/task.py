@@ -151,6 +151,7 @@ class Task:
         overrides: list[str] = OmegaConf.to_container(hydra.overrides.task)  # type: ignore[assignment]
         labels = tracking.Labels(run_name(overrides, self.keys, job.choices), self.sweep)
         note(f"{labels.name}, on the {job.engine.name} engine with {job.engine.workers} thread(s).")
+        note(f"Speed: {job.engine.verdict}.")
 
         def on_block(result: Result) -> None:
             note("Saved a block of seeds.")

@@ -102,7 +102,7 @@ def _run_name(name: str, outcome: Outcome) -> str:
 
 
 def _tags(result: Result) -> dict[str, str]:
-    tags = {f"version.{name}": version for name, version in result.provenance.items()}
+    tags = {name if name == "speed" else f"version.{name}": fact for name, fact in result.provenance.items()}
     tags["mlflow.source.name"] = "cfbench"
     if commit := result.provenance.get("git_commit"):
         tags["mlflow.source.git.commit"] = commit

@@ -17,9 +17,9 @@ COMPONENTS = [f"{group}={name}" for group in ("setting", "optimizer", "method") 
 class Subject:
     """A component in a short run, on the engine that a user would get."""
 
-    def __init__(self, job):
+    def __init__(self, job, engine="auto"):
         self.experiment, self.seeds = job.experiment, list(job.seeds)
-        self.outcome = self.run()
+        self.outcome = self.run(engine=engine)
 
     def run(self, seeds=None, threads=1, engine="auto", **changes):
         experiment = replace(self.experiment, **changes)
@@ -74,12 +74,10 @@ def test_seeds_do_not_leak(subject):
 
 @pytest.fixture(scope="module")
 def without_a_method(tmp_path_factory):
-    return Subject(small_job(tmp_path_factory.mktemp("results"), "method=none", *QUICKEST)).run(
-        engine="torch"
-    )
+    return Subject(small_job(tmp_path_factory.mktemp("results"), "method=none", *QUICKEST), "torch").outcome
 
 
 @pytest.mark.parametrize("name", [name for name in options("method") if name != "none"])
 def test_a_method_at_zero_strength_equals_none(name, without_a_method, tmp_path):
-    subject = Subject(small_job(tmp_path, f"method={name}", "method.strength=0", *QUICKEST))
+    subject = Subject(small_job(tmp_path, f"method={name}", "method.strength=0", *QUICKEST), "torch")
     assert_same(subject.outcome, without_a_method)

@@ -18,10 +18,16 @@ def test_auto_compiles_the_thesis(optimizer, protocol):
 @pytest.mark.parametrize(
     "beyond", ["+optimizer.weight_decay=0.1", "method=replay", "setting.target_period=5"]
 )
-def test_what_the_kernels_lack_goes_to_torch_or_is_refused(beyond):
-    assert make_job(beyond).engine.name == "torch"
-    with pytest.raises(ConfigError, match=r"engine: .*engine=auto"):
-        make_job(beyond, "engine=compiled")
+def test_what_the_written_kernels_lack_is_generated(beyond):
+    assert make_job(beyond).engine.verdict == "compiled"
+    assert make_job(beyond, "engine=torch").engine.name == "torch"
+
+
+def test_what_no_kernel_can_do_goes_to_torch_or_is_refused():
+    wide = "model.hidden=[2001,2000]", "method=l2_init", "device=cpu"
+    assert make_job(*wide).engine.verdict.startswith("stacked, since the update is mostly large matrix")
+    with pytest.raises(ConfigError, match=r"engine: .*large matrix.*engine=auto"):
+        make_job(*wide, "engine=compiled")
 
 
 def test_the_science_runs_without_hydra_mlflow_or_torch():

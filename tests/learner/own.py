@@ -112,3 +112,9 @@ class Averaging(torch.optim.Optimizer):
             state["fast"].sub_(weight.grad, alpha=self.defaults["lr"])
             state["mean"].lerp_(state["fast"], 1 / self.defaults["steps"])
         self.train()
+
+
+def smooth():
+    layers = [nn.Flatten(), nn.Linear(6, 9), nn.LayerNorm(9), nn.Tanh(), Centred(9)]
+    layers[-1].shift = [0.5] * 9
+    return nn.Sequential(*layers, nn.Linear(9, 1))

@@ -197,13 +197,6 @@ def test_auto_takes_a_gpu_where_there_is_one(monkeypatch):
     assert TorchEngine(CASE.recipe(**optimizer(own.Normalised, lr=0.1)), "auto", 1).device == "cuda"
 
 
-def test_auto_takes_the_torch_engine_only_where_it_must():
-    assert choose_engine(CASE.recipe(), "auto", "cpu", 1).name == "compiled"
-    assert choose_engine(CASE.recipe(method=METHODS["ewc"]), "auto", "cpu", 1).name == "torch"
-    with pytest.raises(ConfigError, match="engine: the compiled engine cannot run a method"):
-        choose_engine(CASE.recipe(method=METHODS["ewc"]), "compiled", "cpu", 1)
-
-
 def test_larger_networks_get_smaller_stacks_and_more_threads():
     wide = MLP(hidden=(300, 300), init="he", seeding="seed")
     small, large = TorchEngine(CASE.recipe(), "cpu", 4), TorchEngine(CASE.recipe(model=wide), "cpu", 4)

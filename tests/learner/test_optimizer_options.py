@@ -127,7 +127,7 @@ def test_a_group_with_its_own_optimizer(optimizer, group, second):
 
 
 def test_muon_takes_the_matrices_and_adamw_the_rest():
-    (learner,) = make_job("optimizer=muon", "device=cpu").engine.stack([0]).learners
+    (learner,) = make_job("optimizer=muon", "engine=torch", "device=cpu").engine.stack([0]).learners
     axes = {
         type(each).__name__: [w.ndim for w in each.param_groups[0]["params"]] for each in learner.optimizers
     }

@@ -99,7 +99,7 @@ def test_resetting_units_renews_them_and_their_optimizer_state(optimizer):
     before = [each.clone() for each in (inner.weight, outer.weight)]
     moments = {key: each.clone() for key, each in state[inner.weight].items() if each.ndim}
 
-    with stack.working():
+    with stack.learner(0):
         learner.reset_units("linear1", [2, 5], outgoing="linear2")
 
     assert (inner.weight[[2, 5]] != before[0][[2, 5]]).all() and inner.weight[[2, 5]].abs().max() < (

@@ -124,7 +124,7 @@ def _exercise(recipe: Recipe, stacked: bool = False) -> np.ndarray:
     """The outputs after two tasks of one update each, and some updates that interference undoes."""
     seeds = SEEDS if any(map(stacked_form, recipe.methods)) and stacked else SEEDS[:1]
     stack: Stack = Stacked(recipe, seeds, "cpu", None) if stacked else OneByOne(recipe, seeds, "cpu")
-    examples, everyone = _made_up(recipe), np.arange(len(seeds))
+    examples, everyone = made_up(recipe), np.arange(len(seeds))
     rows = np.tile(np.arange(recipe.problem.batch_size) % len(examples), (len(seeds), 1, 1))
     for _ in range(2):
         stack.learn(Stretch(examples, rows, np.ones(len(seeds), np.int64)))
@@ -133,7 +133,8 @@ def _exercise(recipe: Recipe, stacked: bool = False) -> np.ndarray:
     return stack.outputs(examples, everyone)
 
 
-def _made_up(recipe: Recipe) -> Examples:
+def made_up(recipe: Recipe) -> Examples:
+    """Two examples of the kind that the setting has."""
     problem = recipe.problem
     inputs = np.random.RandomState(0).rand(2, problem.inputs).astype(np.float32)
     if not recipe.objective.classifies:

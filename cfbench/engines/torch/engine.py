@@ -27,6 +27,7 @@ class TorchEngine(Engine):
 
     def __init__(self, recipe: Recipe, device: str, threads: int, method_keys: Sequence[str] = ()) -> None:
         self.recipe, self.device, self.stacked = recipe, choose_device(device), is_stackable(recipe)
+        self.speed = "stacked" if self.stacked else "one by one"
         # Users' code draws from the global generators, which threads would share.
         self.stack_size, self.workers = TAKING_TURNS, 1
         if recipe.methods or not self.stacked:

@@ -1,0 +1,248 @@
+"""A learner as a row of bytes, which holds its tensors and changing numbers, and a form, which is the rest.
+
+Two learners of one form differ only in their bytes. So their code takes the same path until it reads a
+value, and one trace serves for both.
+"""
+
+import ctypes
+import enum
+import inspect
+import pickle
+import random
+import sys
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfbench.engines.compiled.drivers import aligned_bytes, start_of
+from cfbench.engines.compiled.generated.numbers import Number
+from cfbench.engines.compiled.generated.program import BYTES, Buffer, Untraceable
+from cfbench.learner.learner import Learner
+from cfbench.learner.randomness import Draws
+from cfbench.learner.recipe import Recipe
+from cfbench.learner.snapshot import OUTSIDE, Snapshot
+from cfbench.settings.examples import Problem
+
+CONSTANT = (type(None), bool, str, bytes, complex, range, torch.dtype, torch.device, enum.Enum, PurePath)
+SHARED = (*OUTSIDE, Recipe, Problem, BuiltinFunctionType)  # the same object for every seed
+GENERATORS = np.random.Generator | np.random.RandomState | random.Random
+Place = Hashable  # the keys that lead from the learner to a value
+SEED: Place = (((), "__dict__"), "seed")
+
+
+class Cell(NamedTuple):
+    """A Python number that a learner holds, and the way to change it."""
+
+    value: Any
+    put: Callable[[Any], object]
+
+
+class Contents:
+    """All that can be reached from a learner, in a fixed order."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.outline: list[Any] = []  # all but the values of its tensors and cells
+        self.storages: dict[torch.UntypedStorage, torch.dtype] = {}
+        self.cells: dict[Place, Cell] = {}
+        self._classes: set[type] = set()
+        self._functions: list[FunctionType] = []
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._visit(learner, (), None)
+
+    @property
+    def own_classes(self) -> list[type]:
+        """The user's classes among those of its objects, and their bases."""
+        return [
+            each
+            for each in {base for cls in self._classes for base in cls.__mro__}
+            if _is_own(each.__module__)
+        ]
+
+    @property
+    def scopes(self) -> list[dict[str, Any]]:
+        """The globals of the user's functions and classes."""
+        members = [
+            inspect.unwrap(each) for cls in self.own_classes for each in vars(cls).values() if callable(each)
+        ]
+        scopes = [each.__globals__ for each in self._functions + members if isinstance(each, FunctionType)]
+        return list({id(each): each for each in scopes if _is_own(each.get("__name__", ""))}.values())
+
+    def signature(self, variables: frozenset[Place]) -> Hashable:
+        """Equal for learners of one form."""
+        numbers = (
+            _kind(cell.value) if place in variables else repr(cell.value)
+            for place, cell in self.cells.items()
+        )
+        return tuple(self.outline), tuple(numbers)
+
+    def _visit(self, value: Any, place: Place, put: Callable[[Any], object] | None) -> None:
+        note = self.outline.append
+        if isinstance(value, CONSTANT):
+            note(value)
+        elif isinstance(value, int | float | Number):
+            if put is None and isinstance(value, Number):
+                raise Untraceable("keeps a changing number in a tuple")
+            note(repr(value) if put is None else "number")
+            self.cells |= {} if put is None else {place: Cell(value, put)}
+        elif id(value) in self._seen:
+            note(("again", self._seen[id(value)][0]))
+        elif isinstance(value, SHARED):
+            note(id(value))
+        elif isinstance(value, Draws | weakref.ref) or (
+            type(value) in (dict, OrderedDict, set) and not value
+        ):
+            note(type(value))
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            note(type(value))
+            for key, item, setter in self._parts(value):
+                note(key)
+                self._visit(item, (place, key), setter)
+            note("end")
+
+    def _parts(self, value: Any) -> Iterator[tuple[Hashable, Any, Any]]:
+        """Each part's key and value, and the way to replace it, if there is one."""
+        match value:
+            case dict():
+                for position, (key, item) in enumerate(value.items()):
+                    if not (plain := isinstance(key, (*CONSTANT, int))):
+                        yield ("key", position), key, None
+                    yield key if plain else position, item, partial(value.__setitem__, key)
+            case list() | deque():
+                yield from ((n, item, partial(value.__setitem__, n)) for n, item in enumerate(value))
+            case tuple() | set() | frozenset():
+                yield from ((n, item, None) for n, item in enumerate(value))
+            case Tensor():
+                yield self._tensor(value), value.grad, None
+            case np.ndarray() | np.generic() if value.dtype != object:
+                yield value.shape, value.tobytes(), None
+            case _ if isinstance(value, GENERATORS | torch.Generator):
+                raise Untraceable("keeps a random generator of its own")
+            case MethodType():
+                yield value.__func__.__code__, value.__self__, None
+            case partial():
+                yield "call", (value.func, value.args, value.keywords), None
+            case FunctionType():
+                self._functions.append(value)
+                yield value.__code__, value.__defaults__, None
+                for n, cell in enumerate(value.__closure__ or ()):
+                    with suppress(ValueError):  # it is empty
+                        yield n, cell.cell_contents, partial(setattr, cell, "cell_contents")
+            case _ if hasattr(value, "__next__") or not (
+                hasattr(value, "__dict__") or hasattr(value, "__slots__")
+            ):
+                raise Untraceable(f"keeps a {type(value).__name__}, whose changes cannot be seen")
+        self._classes.add(type(value))
+        if getattr(value, "__dict__", None):
+            yield "__dict__", vars(value), None
+        for name in getattr(type(value), "__slots__", ()):
+            if not name.startswith("__") and hasattr(value, name):
+                yield name, getattr(value, name), partial(object.__setattr__, value, name)
+
+    def _tensor(self, tensor: Tensor) -> Hashable:
+        if not tensor.is_leaf:
+            raise Untraceable("keeps a tensor with its autograd graph. Detach it")
+        storage = tensor.untyped_storage()
+        if self.storages.setdefault(storage, tensor.dtype) != tensor.dtype:
+            raise Untraceable("views one tensor in two types")
+        layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), storage.nbytes()
+        return list(self.storages).index(storage), dtype_name(tensor.dtype), layout, tensor.requires_grad
+
+
+class Form:
+    """A form, with one learner of it into which any seed's bytes can be loaded."""
+
+    def __init__(
+        self, number: int, learner: Learner, contents: Contents, variables: frozenset[Place]
+    ) -> None:
+        self.number, self.learner, self.contents, self.variables = number, learner, contents, variables
+        self._snapshot = Snapshot(learner)
+        self.places = [place for place in contents.cells if place in variables]
+        self.buffers: list[Buffer] = []  # of its storages, and then of its changing numbers
+        self.size = 0
+        sizes = [(dtype_name(dtype), storage.nbytes()) for storage, dtype in contents.storages.items()]
+        for dtype, size in sizes + [(_kind(contents.cells[place].value), 8) for place in self.places]:
+            self.buffers.append(
+                Buffer(dtype, size // BYTES[dtype], "state", start := start_of(size, self.size))
+            )
+            self.size = start + size
+
+    def pack(self, contents: Contents) -> np.ndarray:
+        """The bytes of a learner of this form."""
+        state = aligned_bytes(self.size)
+        numbers = [np.array([value := contents.cells[each].value], _kind(value)) for each in self.places]
+        for part, values in zip(
+            self.parts(state), [*map(bytes_of, contents.storages), *numbers], strict=True
+        ):
+            part[:] = values.view(np.uint8)
+        return state
+
+    def load(self, state: np.ndarray) -> Learner:
+        """This form's learner, with a seed's values. It stays so until any form is loaded again."""
+        self._snapshot.restore()
+        parts, count = self.parts(state), len(self.contents.storages)
+        for storage, part in zip(self.contents.storages, parts, strict=False):
+            bytes_of(storage)[:] = part
+        for place, part, buffer in zip(self.places, parts[count:], self.buffers[count:], strict=True):
+            self.contents.cells[place].put(part.view(buffer.dtype).item())
+        return self.learner
+
+    def parts(self, state: np.ndarray) -> list[np.ndarray]:
+        """The bytes of each of `buffers`."""
+        return [state[each.offset :][: each.bytes] for each in self.buffers]
+
+
+def changed(before: Contents, after: Contents) -> set[Place]:
+    """The numbers that are new, or that differ. Those are likely to change again."""
+    old = {place: repr(cell.value) for place, cell in before.cells.items()}
+    return {
+        place
+        for place, cell in after.cells.items()
+        if isinstance(cell.value, Number) or old.get(place) != repr(cell.value)
+    }
+
+
+def surroundings(contents: Contents) -> dict[str, Any]:
+    """A shallow view of users' globals and class attributes, which no kernel would keep up."""
+    found: dict[str, Any] = {}
+    for scope in [*contents.scopes, *map(vars, contents.own_classes)]:
+        for name, value in scope.items():
+            if isinstance(value, int | float | GENERATORS):
+                found[name] = found.get(name), pickle.dumps(value)
+            elif isinstance(value, list | dict | deque) and not name.startswith("__"):
+                found[name] = (
+                    found.get(name),
+                    list(map(id, value.values() if isinstance(value, dict) else value)),
+                )
+    return found
+
+
+def _is_own(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in ("torch", "numpy", "cfbench", "pydantic", *sys.stdlib_module_names)
+
+
+def bytes_of(storage: torch.UntypedStorage) -> np.ndarray:
+    """A storage's own memory, for as long as it lives. No trace sees this."""
+    return np.ctypeslib.as_array((ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr() or 1))
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """A type by its name in programs."""
+    if (name := str(dtype).removeprefix("torch.")) not in BYTES:
+        raise Untraceable(f"computes in {name}")
+    return name
+
+
+def _kind(number: Any) -> str:
+    real = number.tensor.is_floating_point() if isinstance(number, Number) else isinstance(number, float)
+    return "float64" if real else "int64"

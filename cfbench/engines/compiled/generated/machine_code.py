@@ -1,0 +1,269 @@
+"""Handing a program's loops to LLVM, Numba's own back end, which vectorises and compiles them.
+
+A kernel is `int64 kernel(state, scratch, constants)`, and returns one of the statuses in `drivers`.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from platformdirs import user_cache_path
+
+from cfbench.atomic import atomic_write
+from cfbench.engines.compiled.drivers import DONE, OTHER_PATH, OUT_OF_RANGE, aligned_bytes, drawing, start_of
+from cfbench.engines.compiled.generated.program import BYTES, POSITIONS, Buffer, Loop, Program, Value, View
+
+BIT, BYTE, SHORT, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+TYPES = {"bool": BIT, "int64": LONG, "float32": ir.FloatType(), "float64": ir.DoubleType()}
+STORED = TYPES | {"bool": BYTE, "bfloat16": SHORT, "int32": WORD}
+REGIONS = ("state", "scratch", "constants")
+SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+INTRINSICS = {"abs": "fabs", "round": "rint"} | {
+    name: name for name in ("sqrt", "exp", "log", "sin", "cos", "pow", "floor", "ceil", "trunc")
+}  # other functions come from the C library
+
+
+class Kernel(NamedTuple):
+    """Machine code, and the memory that it needs."""
+
+    address: int
+    constants: np.ndarray
+    scratch_bytes: int
+
+
+def compile_program(program: Program, kept: Callable[[Buffer], bool], first_free: int) -> Kernel:
+    """`kept` buffers are the program's results. Its own scratch memory starts at byte `first_free`."""
+    writer = Writer(program.scheduled(kept), kept, first_free)
+    constants = aligned_bytes(writer.ends["constants"])
+    for buffer, offset in writer.offsets.items():
+        if buffer.data is not None:
+            constants[offset : offset + buffer.data.nbytes] = buffer.data.reshape(-1).view(np.uint8)
+    # llvmlite has no way to write this attribute, without which LLVM leaves half of AVX-512's width unused.
+    text = str(writer.module).replace(" nounwind", ' nounwind "prefer-vector-width"="512"')
+    return Kernel(_loaded(text).get_function_address("kernel"), constants, writer.ends["scratch"])
+
+
+@cache
+@global_compiler_lock
+def _loaded(text: str) -> Any:
+    """Compiled once for each processor, and then kept in the user's cache folder."""
+    processor = (chosen, "") if (chosen := os.environ.get("NUMBA_CPU_NAME")) else _host()
+    machine = llvm.Target.from_default_triple().create_target_machine(*processor, opt=3, jit=True)
+    name = hashlib.sha256(repr([text, processor, llvm.llvm_version_info]).encode()).hexdigest()
+    path = user_cache_path("cfbench") / "kernels" / name
+    try:
+        code = path.read_bytes()
+    except OSError:
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_unrolling = False  # it takes most of the compiling, and saves nothing
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        code = machine.emit_object(module)
+        with suppress(OSError), atomic_write(path) as file:  # a read-only home costs only time
+            file.write(code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+def _host() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+class Writer:
+    """Writes loops as LLVM's intermediate code. A failed guard leaves the state as it was found."""
+
+    def __init__(self, loops: list[Loop], kept: Callable[[Buffer], bool], first_free: int) -> None:
+        self.module, self.offsets = ir.Module(), dict[Buffer, int]()
+        self.ends = {"scratch": first_free, "constants": 0}
+        function = ir.Function(self.module, ir.FunctionType(LONG, [BYTE.as_pointer()] * 3), "kernel")
+        function.attributes.add("nounwind")
+        for argument in function.args:
+            argument.add_attribute("noalias")
+        self.regions = dict(zip(REGIONS, function.args, strict=True))
+        self.builder = builder = ir.IRBuilder(function.append_basic_block())
+        self.status = cgutils.alloca_once_value(builder, LONG(DONE))
+        self.users: dict[Buffer, int] = {}
+        for buffer in (buffer for loop in loops for buffer in loop.accesses):
+            self.users[buffer] = self.users.get(buffer, 0) + 1 + (kept(buffer) or buffer.offset is not None)
+
+        guarded = loops[: max((place for place, loop in enumerate(loops) if loop.guard), default=0)]
+        early = {b: Buffer(b.dtype, b.size) for loop in guarded for b in loop.accesses if loop.writes(b)}
+        saved = {buffer: copy for buffer, copy in early.items() if buffer.region == "state" and kept(buffer)}
+        for buffer, copy in saved.items():
+            self._copy(copy, buffer)
+        self.failed = function.append_basic_block()
+        for loop in loops:
+            self._loop(loop)
+        builder.ret(builder.load(self.status))
+        builder.position_at_end(self.failed)
+        for buffer, copy in saved.items():
+            self._copy(buffer, copy)
+        builder.ret(LONG(OTHER_PATH))
+
+    def _loop(self, loop: Loop) -> None:
+        builder = self.builder
+        self.indices: list[Any] = []
+        self.held: dict[View, Any] = {}  # what this turn has stored
+        if loop.guard:
+            builder.cbranch(self._value(loop.guard), passed := builder.append_basic_block(), self.failed)
+            builder.position_at_end(passed)
+        if loop.call:
+            name, first, second, *numbers = loop.call
+            address = Buffer("int64", 1, "constants", data=np.array(drawing(name).address)).view(()).load()
+            kind = ir.FunctionType(ir.VoidType(), [LONG] * 4).as_pointer()
+            places = [builder.ptrtoint(self._pointer(view), LONG) for view in (first, second)]
+            builder.call(builder.inttoptr(self._value(address), kind), [*places, *map(LONG, numbers)])
+        with ExitStack() as outer:
+            for length in loop.shape[:-1]:
+                self.indices.append(outer.enter_context(cgutils.for_range(builder, LONG(length))).index)
+            # What the innermost loop keeps adding to stays in a register.
+            totals = {
+                view: cgutils.alloca_once_value(builder, self._load(view))
+                for view, _, combine, shift in loop.stores
+                if combine and not shift and loop.shape and not view.strides[-1]
+            }
+            with ExitStack() as inner:
+                for length in loop.shape[-1:]:
+                    self.indices.append(inner.enter_context(cgutils.for_range(builder, LONG(length))).index)
+                self._turn(loop, totals)
+            del self.indices[len(loop.shape) - 1 :]
+            for view, total in totals.items():
+                builder.store(builder.load(total), self._pointer(view))
+
+    def _turn(self, loop: Loop, totals: dict[View, Any]) -> None:
+        builder = self.builder
+        for view, value, combine, shift in loop.stores:
+            dtype = view.load().dtype
+            result = self._value(value.to(dtype))
+            if view in totals:
+                total = self._operate(
+                    str(combine), dtype, builder.load(totals[view]), result, order_free=True
+                )
+                builder.store(total, totals[view])
+                continue
+            offset = shift and self._value(shift)
+            if combine:
+                result = self._operate(combine, dtype, self._load(view, offset), result)
+            result = self._encoded(result, view.buffer.dtype)
+            if not (combine or shift):
+                self.held[view] = result
+            if self.users[view.buffer] > 1 or combine or shift:  # or else nothing reads it after this turn
+                builder.store(result, self._pointer(view, offset))
+
+    def _value(self, value: Value) -> Any:
+        if value.op == "literal":
+            number = value.args[0]
+            return TYPES[value.dtype](float(number) if "float" in value.dtype else int(number))
+        arguments = [self._value(each) if isinstance(each, Value) else each for each in value.args]
+        if value.op == "load":
+            return self._load(*arguments)
+        if value.op == "cast":
+            return self._cast(arguments[0], value.args[0].dtype, value.dtype)
+        return self._operate(value.op, value.args[-1].dtype, *arguments)
+
+    def _operate(self, op: str, dtype: str, *args: Any, order_free: bool = False) -> Any:
+        builder, real = self.builder, "float" in dtype
+        if op == "where":
+            return builder.select(*args)
+        if op in SIGNS:
+            exact = builder.fcmp_unordered if op == "ne" else builder.fcmp_ordered
+            whole = builder.icmp_unsigned if dtype == "bool" else builder.icmp_signed
+            return (exact if real else whole)(SIGNS[op], *args)
+        if op in ("maximum", "minimum"):  # NaN wins, as in PyTorch
+            wins = self._operate("gt" if op == "maximum" else "lt", dtype, *args)
+            return builder.select(builder.or_(wins, self._operate("ne", dtype, args[0], args[0])), *args)
+        if op == "index":  # from the end if it is negative, and reported if it is out of range
+            place = builder.select(builder.icmp_signed("<", args[0], LONG(0)), builder.add(*args), args[0])
+            inside = builder.icmp_unsigned("<", place, args[1])
+            builder.store(builder.select(inside, builder.load(self.status), LONG(OUT_OF_RANGE)), self.status)
+            return builder.select(inside, place, LONG(0))
+        if not real:
+            if op == "fmod":
+                return builder.srem(
+                    args[0], builder.select(cgutils.is_null(builder, args[1]), LONG(1), args[1])
+                )
+            either = "or_" if dtype == "bool" else "add"
+            return getattr(builder, {"add": either, "and": "and_", "or": "or_", "div": "sdiv"}.get(op, op))(
+                *args
+            )
+        if op in ("add", "sub", "mul", "div"):
+            return getattr(builder, f"f{op}")(*args, flags=["contract", "reassoc"][: 1 + order_free])
+        kind, single = args[0].type, dtype == "float32"
+        name = f"llvm.{INTRINSICS[op]}.f{32 if single else 64}" if op in INTRINSICS else op + "f" * single
+        declared = cgutils.get_or_insert_function(
+            self.module, ir.FunctionType(kind, [kind] * len(args)), name
+        )
+        return builder.call(declared, args)
+
+    def _cast(self, value: Any, source: str, dtype: str) -> Any:
+        builder, kind = self.builder, TYPES[dtype]
+        if dtype == "bool":
+            return self._operate("ne", source, value, value.type(0))
+        if "float" not in source:
+            whole = builder.zext(value, LONG) if source == "bool" else value
+            return builder.sitofp(whole, kind) if "float" in dtype else whole
+        if dtype == "int64":  # saturating, since LLVM leaves the plain conversion of NaN undefined
+            name = f"llvm.fptosi.sat.i64.f{source[-2:]}"
+            declared = cgutils.get_or_insert_function(self.module, ir.FunctionType(LONG, [value.type]), name)
+            return builder.call(declared, [value])
+        return (builder.fpext if dtype == "float64" else builder.fptrunc)(value, kind)
+
+    def _encoded(self, value: Any, dtype: str) -> Any:
+        """As memory holds it. bfloat16 is the upper half of a float32, rounded to even."""
+        builder = self.builder
+        if dtype == "bfloat16":
+            bits = builder.bitcast(value, WORD)
+            half = builder.add(builder.and_(builder.lshr(bits, WORD(16)), WORD(1)), WORD(0x7FFF))
+            return builder.trunc(builder.lshr(builder.add(bits, half), WORD(16)), SHORT)
+        convert = {"bool": builder.zext, "int32": builder.trunc}.get(dtype)
+        return convert(value, STORED[dtype]) if convert else value
+
+    def _load(self, view: View, shift: Any = None) -> Any:
+        builder, dtype = self.builder, view.buffer.dtype
+        if view.buffer is POSITIONS:
+            return self._position(view)
+        held = view in self.held and shift is None
+        value = self.held[view] if held else builder.load(self._pointer(view, shift))
+        if dtype == "bfloat16":
+            return builder.bitcast(builder.shl(builder.zext(value, WORD), WORD(16)), TYPES["float32"])
+        convert = {"bool": builder.trunc, "int32": builder.sext}.get(dtype)
+        return convert(value, TYPES[view.load().dtype]) if convert else value
+
+    def _position(self, view: View) -> Any:
+        position = LONG(view.offset)
+        for index, stride in zip(self.indices, view.strides, strict=False):
+            if stride:
+                position = self.builder.add(position, self.builder.mul(index, LONG(stride)))
+        return position
+
+    def _pointer(self, view: View, shift: Any = None) -> Any:
+        builder, buffer = self.builder, view.buffer
+        if buffer not in self.offsets:
+            self.offsets[buffer] = self._allocate(buffer) if buffer.offset is None else buffer.offset
+        start = builder.gep(self.regions[buffer.region], [LONG(self.offsets[buffer])], inbounds=True)
+        position = self._position(view) if shift is None else builder.add(self._position(view), shift)
+        return builder.gep(
+            builder.bitcast(start, STORED[buffer.dtype].as_pointer()), [position], inbounds=True
+        )
+
+    def _allocate(self, buffer: Buffer) -> int:
+        start = start_of(buffer.bytes, self.ends[buffer.region])
+        self.ends[buffer.region] = start + buffer.bytes
+        return start
+
+    def _copy(self, target: Buffer, source: Buffer) -> None:
+        self.indices = []
+        pointers = self._pointer(target.view()), self._pointer(source.view())
+        cgutils.raw_memcpy(self.builder, *pointers, LONG(source.size), BYTES[source.dtype])

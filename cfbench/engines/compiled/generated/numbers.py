@@ -1,0 +1,234 @@
+"""Python numbers that change during a run, such as a count of steps, made visible to a trace.
+
+While code is traced, each is a `Number` round a tensor. So arithmetic on it is traced, and not frozen, and
+asking for its value, as an `if` does, becomes a guard.
+"""
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from numba.core.compiler_lock import global_compiler_lock
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from cfbench.engines.compiled.generated.program import Untraceable
+
+MATH = ("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tanh", "pow")
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+LEAVING = ("numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__repr__", "__reduce_ex__")
+
+
+class Number:
+    """Stands in for an int or a float. Its operators are set below."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = (
+            tensor.detach().reshape(()).to(torch.float64 if tensor.is_floating_point() else torch.int64)
+        )
+
+    @property
+    def value(self) -> Any:
+        """The Python number. A kernel then holds only while it stays the same."""
+        return float(self.tensor) if self.tensor.is_floating_point() else int(self.tensor)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _call(function, args, kwargs or {})
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any) -> Any:
+        name = {"multiply": "mul", "subtract": "sub", "divide": "truediv", "power": "pow"}.get(
+            function.__name__
+        )
+        return _combine(
+            getattr(operator, name) if name else getattr(torch, function.__name__), *args, real=True
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.tensor != 0)
+
+    def __neg__(self) -> "Number":
+        return Number(-self.tensor)
+
+    def __abs__(self) -> "Number":
+        return Number(self.tensor.abs())
+
+    def __floor__(self) -> "Number":
+        return Number(self.tensor.floor().long())
+
+    def __ceil__(self) -> "Number":
+        return Number(self.tensor.ceil().long())
+
+    def __deepcopy__(self, memo: Any) -> "Number":
+        return self
+
+
+def _combine(function: Callable[..., Tensor], *operands: Any, real: bool = False) -> Any:
+    """Python's arithmetic, on int64 and float64."""
+    if not all(isinstance(each, Number | int | float) for each in operands):
+        return NotImplemented
+    real = real or any(
+        isinstance(each, float) or getattr(each, "tensor", torch.tensor(0)).is_floating_point()
+        for each in operands
+    )
+    dtype = torch.float64 if real else torch.int64
+    result = function(
+        *(
+            each.tensor.to(dtype) if isinstance(each, Number) else torch.scalar_tensor(each, dtype=dtype)
+            for each in operands
+        )
+    )
+    return bool(result) if result.dtype == torch.bool else Number(result)
+
+
+def _operator(name: str, reflected: bool) -> Callable[[Number, Any], Any]:
+    def apply(self: Any, other: Any) -> Any:
+        left, right = (other, self) if reflected else (self, other)
+        real = name == "truediv" or (name == "pow" and bool(right < 0))
+        return _combine(getattr(operator, name), left, right, real=real)
+
+    return apply
+
+
+def _by_value(convert: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: convert(self.value, *args)
+
+
+for _name in (*ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Number, f"__{_name}__", _operator(_name, reflected=False))
+for _name in ARITHMETIC:
+    setattr(Number, f"__r{_name}__", _operator(_name, reflected=True))
+for _convert in (int, float, operator.index, hash, round, repr, format):
+    setattr(Number, f"__{_convert.__name__}__", _by_value(_convert))
+
+
+class _Calls(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _call(function, args, kwargs or {})
+
+
+class _Conversion(type):
+    """Stands in for `int` or `float`, which otherwise cannot give a `Number`."""
+
+    def __call__(cls, *args: Any) -> Any:
+        plain = cls.__base__
+        if len(args) != 1 or not isinstance(args[0], Number | Tensor):
+            return plain(*args)  # type: ignore[misc]
+        tensor = args[0] if isinstance(args[0], Tensor) else args[0].tensor
+        return Number(tensor.double() if plain is float else tensor.long())
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        if isinstance(value, Number):
+            return value.tensor.is_floating_point() == (cls.__base__ is float)
+        return isinstance(value, cls.__base__)  # type: ignore[arg-type]
+
+
+def _following(plain: Callable[..., Any], traced: Callable[..., Tensor], count: int) -> Callable[..., Any]:
+    def either(*args: Any, **kwargs: Any) -> Any:
+        numbers = len(args) == count and all(isinstance(each, Number | int | float) for each in args)
+        if numbers and _has_number(args) and not kwargs:
+            return _combine(traced, *args, real=plain.__module__ == "math")
+        return plain(*args, **kwargs)
+
+    return either
+
+
+def _has_number(value: Any) -> bool:
+    return any(map(_has_number, value)) if isinstance(value, list | tuple) else isinstance(value, Number)
+
+
+FUNCTIONS = {
+    (math, name): _following(getattr(math, name), getattr(torch, name), 1 + (name == "pow")) for name in MATH
+}
+FUNCTIONS |= {
+    (builtins, "max"): _following(max, torch.maximum, 2),
+    (builtins, "min"): _following(min, torch.minimum, 2),
+}
+CONVERSIONS = {plain.__name__: _Conversion(plain.__name__, (plain,), {}) for plain in (int, float)}
+
+
+@contextmanager
+def following_numbers(scopes: list[dict[str, Any]]) -> Iterator[None]:
+    """Meanwhile `.item()` gives a `Number`, and PyTorch, `math`, `max` and `min` take them.
+
+    So do `int`, `float` and names imported from `math` in the `scopes`, the globals of the user's code. Each
+    stand-in does what its original does with any other value, and any other use of a `Number` is a guard.
+    """
+    by_original = {id(getattr(*place)): function for place, function in FUNCTIONS.items()}
+    with global_compiler_lock, ExitStack() as undo, _Calls():  # Numba must not meet the stand-ins
+        for scope in scopes:
+            for name in CONVERSIONS.keys() - scope.keys():
+                scope[name] = CONVERSIONS[name]
+                undo.callback(scope.pop, name)
+            for name, value in [each for each in scope.items() if id(each[1]) in by_original]:
+                scope[name] = by_original[id(value)]
+                undo.callback(scope.__setitem__, name, value)
+        for (module, name), function in FUNCTIONS.items():
+            undo.enter_context(patch.object(module, name, function))
+        yield
+
+
+def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", "")
+    if name in LEAVING:
+        raise Untraceable(f"takes a tensor's values out of PyTorch, by {name}")
+    if name == "item" and args[0].dtype != torch.bool:
+        return Number(args[0])
+    if name == "one_hot" and (classes := kwargs.get("num_classes", (*args, -1)[1])) > 0:  # which reads values
+        return (args[0][..., None] == torch.arange(classes)).long()
+    if name.startswith("_foreach_"):
+        return _for_each(name.removeprefix("_foreach_"), args, kwargs)
+    for key in ("alpha", "value") if name.rstrip("_") in ("add", "sub", "addcmul", "addcdiv") else ():
+        if isinstance(kwargs.get(key), Number | Tensor):  # PyTorch would ask for its value
+            scaled = _call(torch.mul, (args[1], kwargs[key]), {})
+            args, kwargs = (
+                (args[0], scaled, *args[2:]),
+                {other: kwargs[other] for other in kwargs.keys() - {key}},
+            )
+    if not _has_number([args, list(kwargs.values())]):
+        return function(*args, **kwargs)
+
+    tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+    real = next((each.dtype for each in tensors if each.is_floating_point()), None)
+    if name in ("tensor", "as_tensor", "new_tensor"):
+        dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else None)
+        return _as_tensor(args[-1], dtype).clone()
+    if name in ("full", "full_like", "new_full") and isinstance(fill := args[-1], Number):
+        return function(*args[:-1], 0.0 if fill.tensor.is_floating_point() else 0, **kwargs).copy_(
+            fill.tensor
+        )
+
+    def converted(each: Any) -> Any:
+        if isinstance(each, list | tuple) and _has_number(each):
+            return type(each)(item.value if isinstance(item, Number) else item for item in each)
+        if name.startswith("clamp") and isinstance(each, int | float):  # its bounds must be of one kind
+            return torch.scalar_tensor(each, dtype=tensors[0].dtype)
+        if name.endswith("item__") and isinstance(each, Number) and each is args[1]:  # a position
+            return each.value
+        return _as_tensor(each, real) if isinstance(each, Number) else each
+
+    return function(*map(converted, args), **{key: converted(each) for key, each in kwargs.items()})
+
+
+def _for_each(name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """One of PyTorch's operations on lists of tensors, a tensor at a time."""
+    function = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name)
+    results = []
+    for place in range(len(args[0])):
+        own = [each[place] if isinstance(each, list | tuple) else each for each in args]
+        scale = {"value": own.pop()} if name.startswith("addc") and len(own) == 4 else {}
+        results.append(_call(function, own, kwargs | scale))
+    return results
+
+
+def _as_tensor(value: Any, dtype: torch.dtype | None) -> Tensor:
+    if isinstance(value, list | tuple):
+        return torch.stack([_as_tensor(each, dtype) for each in value])
+    if not isinstance(value, Number):
+        return torch.tensor(value, dtype=dtype)
+    return value.tensor.to(dtype or (torch.float32 if value.tensor.is_floating_point() else torch.int64))

@@ -1,0 +1,451 @@
+"""PyTorch's operations as loops. One that only makes a view needs none, and others are made of these."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from numpy.polynomial import Polynomial
+
+from cfbench.engines.compiled.generated.program import (
+    COMPARISONS,
+    POSITIONS,
+    SHORT_ROW,
+    Program,
+    Store,
+    Untraceable,
+    Value,
+    View,
+)
+
+UNROLLED = 16  # a product over so few is written out, and so fuses with what follows
+BLOCK = 4  # rows and columns of a product that are summed at once, so that each load serves several
+FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan atan atan2 erf"
+FRACTIONS = 17  # of the continued fraction for tanh
+
+
+def _function(op: str) -> Callable[..., Value]:
+    return lambda x, *others: x.apply(op, *others)
+
+
+def _whole(op: str) -> Callable[..., Value]:
+    return lambda x: x.apply(op) if "float" in x.dtype else x
+
+
+def _clamp(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    x = x.apply("maximum", min) if min else x
+    return x.apply("minimum", max) if max else x
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    """With the divisor's sign, as Python's is."""
+    left = x.apply("fmod", y)
+    return (
+        left.apply("ne", 0)
+        .apply("and", left.apply("lt", 0).apply("ne", y.apply("lt", 0)))
+        .where(left + y, left)
+    )
+
+
+def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is None:
+        return x / y
+    whole = x - (_remainder(x, y) if rounding_mode == "floor" else x.apply("fmod", y))
+    return (whole.to("float64") / y).apply("round")
+
+
+def _power(x: Value, y: Value) -> Value:
+    if y.op == "literal":
+        return {1: x, 2: x * x, 3: x * x * x, 0.5: x.apply("sqrt")}[y.args[0]]
+    return x.apply("pow", y) if "float" in x.dtype else x.to("float64").apply("pow", y).apply("round")
+
+
+def _absolute(x: Value) -> Value:
+    return x.apply("abs") if "float" in x.dtype else x.apply("maximum", x * -1)
+
+
+def _tanh(x: Value) -> Value:
+    """Lambert's continued fraction, which vectorises as the C library's cannot. By 10, float32 gives 1."""
+    if x.dtype != "float32":
+        return x.apply("tanh")
+    top, bottom = Polynomial([1.0]), Polynomial([2.0 * FRACTIONS + 1])
+    for odd in range(2 * FRACTIONS - 1, 0, -2):
+        top, bottom = bottom, odd * bottom + Polynomial([0, 1]) * top
+    bounded = _clamp(x, x.like(-10), x.like(10)).to("float64")
+    above, below = (
+        reduce(lambda total, term: total * (bounded * bounded) + term, each.coef[::-1], bounded.like(0))
+        for each in (top, bottom)
+    )
+    return (bounded * above / below).to(x.dtype)
+
+
+def _gelu(x: Value, approximate: str = "none") -> Value:
+    if approximate == "none":
+        return x * ((x * math.sqrt(0.5)).apply("erf") + 1) * 0.5
+    return x * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("tanh") + 1) * 0.5
+
+
+def _without_nan(x: Value, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Value:
+    most = 3.4028234663852886e38 if x.dtype == "float32" else 1.7976931348623157e308
+    finite = x.apply("eq", math.inf).where(posinf or most, x.apply("eq", -math.inf).where(neginf or -most, x))
+    return x.apply("ne", x).where(nan or 0, finite)
+
+
+# Each takes its tensors and numbers as values of the type that it computes in.
+ELEMENTWISE: dict[str, Callable[..., Value]] = {
+    **{op: _function(op) for op in (*FUNCTIONS.split(), *COMPARISONS, "mul", "maximum", "minimum", "fmod")},
+    **{op: _whole(op) for op in ("floor", "ceil", "trunc", "round")},
+    **{f"{kind}_{op}": _function(op) for kind in ("logical", "bitwise") for op in ("and", "or", "xor")},
+    **dict.fromkeys(["clone", "_to_copy", "lift_fresh_copy", "convert_element_type"], lambda x, *_, **__: x),
+    "copy": lambda x, source, *_: source,
+    "fill": lambda x, value: value,
+    "zero": lambda x: x.like(0),
+    "add": lambda x, y, alpha=None: x + (y * alpha if alpha else y),
+    "sub": lambda x, y, alpha=None: x - (y * alpha if alpha else y),
+    "rsub": lambda x, y, alpha=None: y - (x * alpha if alpha else x),
+    "div": _divide,
+    "floor_divide": lambda x, y: _divide(x, y, "floor"),
+    "remainder": _remainder,
+    "pow": _power,
+    "neg": lambda x: x * -1,
+    "abs": _absolute,
+    "reciprocal": lambda x: x.like(1) / x,
+    "rsqrt": lambda x: x.like(1) / x.apply("sqrt"),
+    **dict.fromkeys(["sign", "sgn"], lambda x: x.like(x.apply("gt", 0)) - x.apply("lt", 0)),
+    "addcmul": lambda x, a, b, value=1: x + a * value * b,
+    "addcdiv": lambda x, a, b, value=1: x + a * value / b,
+    "lerp": lambda x, y, w: w.apply("abs").apply("lt", 0.5).where(x + w * (y - x), y + (w - 1) * (y - x)),
+    **dict.fromkeys(["clamp", "clamp_min", "hardtanh"], _clamp),
+    "clamp_max": lambda x, most: _clamp(x, None, most),
+    "where": lambda condition, x, y: condition.where(x, y),
+    "masked_fill": lambda x, mask, value: mask.where(value, x),
+    "logical_not": lambda x: x.apply("eq", 0),
+    "bitwise_not": lambda x: x.apply("xor", -1),
+    "isnan": lambda x: x.apply("ne", x),
+    "isinf": lambda x: _absolute(x).apply("eq", math.inf),
+    "nan_to_num": _without_nan,
+    "relu": lambda x: x.apply("lt", 0).where(0, x),
+    "leaky_relu": lambda x, slope=0.01: x.apply("gt", 0).where(x, x * slope),
+    "sigmoid": lambda x: x.like(1) / ((x * -1).apply("exp") + 1),
+    "elu": lambda x, alpha=1, scale=1, inner=1: (
+        x.apply("gt", 0).where(x, (x * inner).apply("expm1") * alpha) * scale
+    ),
+    "gelu": _gelu,
+    "tanh": _tanh,
+    "threshold_backward": lambda slope, x, threshold: x.apply("le", threshold).where(0, slope),
+    "tanh_backward": lambda slope, y: slope * (y.like(1) - y * y),
+    "sigmoid_backward": lambda slope, y: slope * (y.like(1) - y) * y,
+}
+
+# The others take the program, the view or views of their result, and then their arguments as views.
+OTHERS: dict[str, Callable[..., None]] = {}
+
+
+def _lowers(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        OTHERS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@_lowers(
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+    "zeros",
+    "zeros_like",
+    "new_zeros",
+)
+def _zeros(program: Program, out: View, *_: Any, **__: Any) -> None:
+    program.store(out, out.load().like(0))
+
+
+@_lowers("ones", "ones_like", "new_ones")
+def _ones(program: Program, out: View, *_: Any, **__: Any) -> None:
+    program.store(out, out.load().like(1))
+
+
+@_lowers("full", "full_like", "new_full", "scalar_tensor")
+def _full(program: Program, out: View, *args: Any, **_: Any) -> None:
+    program.store(out, _number(program, args[-1], out))
+
+
+@_lowers("arange")
+def _arange(program: Program, out: View, *bounds: Any, **_: Any) -> None:
+    start, step = (0, 1) if len(bounds) == 1 else (*bounds, 1)[0:3:2]
+    program.store(out, out.load().like(_positions(out.shape, 0)) * step + start)
+
+
+def _reduction(combine: str, before: Callable[[Value], Value], after: Callable[[Value, int], Value]) -> Any:
+    def lower(program: Program, out: View, x: View, dim: Any = None, keepdim: bool = False, **_: Any) -> None:
+        axes = _axes(x, dim)
+        value = x.load() if out.buffer.dtype == "bool" else out.load().like(x.load())
+        total = program.reduce(combine, before(value), x.shape, axes)
+        _put(program, out, total, after(total.load(), math.prod(x.shape[axis] for axis in axes)), axes)
+
+    return lower
+
+
+OTHERS |= {
+    "sum": _reduction("add", lambda x: x, lambda total, count: total),
+    "mean": _reduction("add", lambda x: x, lambda total, count: total / count),
+    "amax": _reduction("maximum", lambda x: x, lambda total, count: total),
+    "amin": _reduction("minimum", lambda x: x, lambda total, count: total),
+    "any": _reduction("add", lambda x: x.to("bool").to("int64"), lambda total, count: total.apply("gt", 0)),
+    "all": _reduction(
+        "add", lambda x: x.to("bool").to("int64"), lambda total, count: total.apply("eq", count)
+    ),
+}
+
+
+@_lowers("linalg_vector_norm")
+def _norm(program: Program, out: View, x: View, ord: float = 2, *args: Any, **options: Any) -> None:
+    if math.isinf(ord):
+        lower = _reduction("maximum" if ord > 0 else "minimum", _absolute, lambda total, count: total)
+    elif ord == 2:
+        lower = _reduction("add", lambda x: x * x, lambda total, count: total.apply("sqrt"))
+    elif ord == 0:
+        lower = _reduction("add", lambda x: x.like(x.apply("ne", 0)), lambda total, count: total)
+    else:
+        lower = _reduction(
+            "add", lambda x: _absolute(x).apply("pow", ord), lambda total, _: total.apply("pow", 1 / ord)
+        )
+    lower(program, out, x, *args, **options)
+
+
+@_lowers("var")
+def _variance(
+    program: Program, out: View, x: View, dim: Any = None, correction: Any = None, **_: Any
+) -> None:
+    axes = _axes(x, dim)
+    count = math.prod(x.shape[axis] for axis in axes)
+    deviation = x.load() - program.reduce("add", x.load(), x.shape, axes).load() / count
+    total = program.reduce("add", deviation * deviation, x.shape, axes)
+    _put(program, out, total, total.load() / (count - (1 if correction is None else correction)), axes)
+
+
+@_lowers("native_layer_norm")
+def _layer_norm(program: Program, out: Any, x: View, shape: Any, weight: Any, bias: Any, eps: float) -> None:
+    result, mean, scale = out
+    axes = range(len(x.shape) - len(shape), len(x.shape))
+    OTHERS["mean"](program, mean, x, axes)
+    _variance(program, scale, x, axes, correction=0)
+    program.store(scale, ELEMENTWISE["rsqrt"](scale.load() + eps))
+    normal = (x.load() - mean.load()) * scale.load()
+    program.store(result, normal * (weight.load() if weight else 1) + (bias.load() if bias else 0))
+
+
+def _extreme(combine: str, places_only: bool) -> Any:
+    """`max` and `argmax`, or their opposites. The first of equals wins, and NaN beats all."""
+
+    def lower(program: Program, out: Any, x: View, dim: int | None = None, keepdim: bool = False) -> None:
+        values, places = (None, out) if places_only else (out, None) if isinstance(out, View) else out
+        axes = _axes(x, dim)
+        best = program.reduce(combine, x.load(), x.shape, axes)
+        if values:
+            _put(program, values, best, best.load(), axes)
+        if places:
+            order = POSITIONS.view(x.shape).load() if dim is None else _positions(x.shape, dim)
+            found = x.load().apply("eq", best.load()).apply("or", x.load().apply("ne", x.load()))
+            first = program.reduce("minimum", found.where(order, 2**62), x.shape, axes)
+            _put(program, places, first, first.load(), axes)
+
+    return lower
+
+
+OTHERS |= {
+    f"{arg}{name[:3]}": _extreme(name, bool(arg)) for name in ("maximum", "minimum") for arg in ("", "arg")
+}
+
+
+@_lowers("_log_softmax")
+def _log_softmax(program: Program, out: View, x: View, dim: int, *_: Any) -> None:
+    shifted = x.load() - program.reduce("maximum", x.load(), x.shape, _axes(x, dim)).load()
+    program.store(
+        out, shifted - program.reduce("add", shifted.apply("exp"), x.shape, _axes(x, dim)).load().apply("log")
+    )
+
+
+@_lowers("_softmax")
+def _softmax(program: Program, out: View, x: View, dim: int, *_: Any) -> None:
+    _log_softmax(program, out, x, dim)
+    program.store(out, out.load().apply("exp"))
+
+
+@_lowers("mm", "mv", "dot")
+def _mm(program: Program, out: View, left: View, right: View) -> None:
+    rows, columns = len(left.shape) == 2, len(right.shape) == 2
+    matrices = left if rows else left.axes([None, 0]), right if columns else right.axes([0, None])
+    program.store(out if columns else out.axes([0 if rows else None, None]), _product(program, *matrices))
+
+
+@_lowers("addmm")
+def _addmm(
+    program: Program, out: View, x: View, left: View, right: View, beta: Any = 1, alpha: Any = 1
+) -> None:
+    terms = [(_product(program, left, right), alpha), (x.load() if beta else out.load().like(0), beta)]
+    first, second = (term if scale == 1 else term * _number(program, scale, out) for term, scale in terms)
+    program.store(out, first + second)
+
+
+def _product(program: Program, left: View, right: View) -> Value:
+    """(rows, columns)"""
+    (rows, inner), columns = left.shape, right.shape[1]
+    if inner > 1 and columns < SHORT_ROW <= rows and left.strides[0] == 1:  # its transpose has longer rows
+        turned = program.temporary(left.load().dtype, (columns, rows))
+        program.store(turned, _product(program, right.axes([1, 0]), left.axes([1, 0])))
+        return turned.axes([1, 0]).load()
+    if inner <= UNROLLED and (inner == 1 or columns >= inner):
+        terms = [left.cut(1, n, 1).load() * right.cut(0, n, 1).load() for n in range(inner)]
+        return sum(terms[1:], terms[0])
+    out = program.temporary(left.load().dtype, (rows, columns))
+    program.store(out, out.load().like(0))
+    if right.strides[0] != 1 and columns > 1:  # its rows lie in order, so whole rows are added at a time
+        term = left.axes([0, 1, None]).load() * right.load()
+        program.loop((rows, inner, columns), [Store(out.axes([0, None, 1]), term, "add")])
+        return out.load()
+    for row, row_count, height in _blocks(rows):
+        for column, column_count, width in _blocks(columns):
+            stores = [
+                Store(
+                    out.cut(0, row + i, row_count, height)
+                    .cut(1, column + j, column_count, width)
+                    .axes([0, 1, None]),
+                    left.cut(0, row + i, row_count, height).axes([0, None, 1]).load()
+                    * right.cut(1, column + j, column_count, width).axes([1, 0]).load(),
+                    "add",
+                )
+                for i in range(height)
+                for j in range(width)
+            ]
+            program.loop((row_count, column_count, inner), stores)
+    return out.load()
+
+
+def _blocks(length: int) -> list[tuple[int, int, int]]:
+    """The start, the count and the size of the whole blocks, and then of what is left."""
+    whole = length // BLOCK * (length > 2 * BLOCK)
+    return [each for each in [(0, whole, BLOCK), (whole * BLOCK, length - whole * BLOCK, 1)] if each[1]]
+
+
+@_lowers("cat")
+def _cat(program: Program, out: View, parts: list[View], dim: int = 0) -> None:
+    start = 0
+    for part in (part for part in parts if math.prod(part.shape)):
+        program.store(out.cut(dim, start, part.shape[dim]), part.load())
+        start += part.shape[dim]
+
+
+@_lowers("stack")
+def _stack(program: Program, out: View, parts: list[View], dim: int = 0) -> None:
+    order: list[int | None] = list(range(len(out.shape) - 1))
+    order.insert(dim % len(out.shape), None)
+    _cat(program, out, [part.axes(order) for part in parts], dim)
+
+
+@_lowers("select_backward")
+def _select_backward(program: Program, out: View, slope: View, sizes: Any, dim: int, index: int) -> None:
+    _zeros(program, out)
+    _stack(program, out.cut(dim, index % sizes[dim], 1), [slope], dim)
+
+
+@_lowers("slice_backward")
+def _slice_backward(program: Program, out: View, slope: View, sizes: Any, dim: int, *bounds: int) -> None:
+    start, _, step = slice(*bounds).indices(sizes[dim])
+    _zeros(program, out)
+    program.store(out.cut(dim, start, slope.shape[dim], step), slope.load())
+
+
+@_lowers("gather")
+def _gather(program: Program, out: View, x: View, dim: int, index: View, **_: Any) -> None:
+    view, shift = _along(x, dim, index)
+    program.store(out, view.load(shift))
+
+
+def _scatter(combine: str | None) -> Any:
+    def lower(program: Program, out: View, x: View, dim: int, index: View, source: Any) -> None:
+        program.store(out, x.load())
+        view, shift = _along(out, dim, index)
+        value = (
+            source._replace(shape=index.shape).load()
+            if isinstance(source, View)
+            else _number(program, source, out)
+        )
+        program.store(view, value, shift, combine)
+
+    return lower
+
+
+OTHERS |= {"scatter": _scatter(None), "scatter_add": _scatter("add")}
+
+
+@_lowers("index")
+def _index(program: Program, out: View, x: View, indices: list[View | None]) -> None:
+    view, shift = _indexed(x, indices)
+    program.store(out, view.load(shift))
+
+
+@_lowers("index_select")
+def _index_select(program: Program, out: View, x: View, dim: int, index: View) -> None:
+    _index(program, out, x, [*[None] * (dim % len(x.shape)), index])
+
+
+@_lowers("index_put")
+def _index_put(
+    program: Program, out: View, x: View, indices: Any, values: View, accumulate: bool = False
+) -> None:
+    if out != x:
+        program.store(out, x.load())
+    mask = indices[0]
+    if len(indices) == 1 and mask.buffer.dtype == "bool" and math.prod(values.shape) == 1 and not accumulate:
+        spread = mask.axes([*range(len(mask.shape)), *[None] * (len(x.shape) - len(mask.shape))])
+        program.store(out, spread.load().where(values.axes([]).load(), out.load()))
+    else:
+        view, shift = _indexed(out, indices)
+        program.store(view, values.load(), shift, "add" if accumulate else None)
+
+
+def _along(x: View, dim: int, index: View) -> tuple[View, Value]:
+    shift = index.load().apply("index", x.shape[dim]) * x.strides[dim]
+    return x.cut(dim, 0, 1, 0)._replace(shape=index.shape), shift
+
+
+def _indexed(x: View, indices: Sequence[View | None]) -> tuple[View, Value]:
+    """`x[indices]` as a view and a shift, for tensors of positions on neighbouring axes."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    first, end = min(given), max(given) + 1
+    if len(given) < end - first or any(index.buffer.dtype == "bool" for index in given.values()):
+        raise Untraceable("picks elements by a mask, or on axes that lie apart")
+    shape = max((index.shape for index in given.values()), key=lambda each: (len(each), math.prod(each)))
+    after = [None] * (len(x.shape) - end)
+    shifts = [
+        index.axes([*range(len(index.shape)), *after]).load().apply("index", x.shape[axis]) * x.strides[axis]
+        for axis, index in given.items()
+    ]
+    view = x.axes([*range(first), *[None] * len(shape), *range(end, len(x.shape))])
+    return view._replace(shape=(*x.shape[:first], *shape, *x.shape[end:])), sum(shifts[1:], shifts[0])
+
+
+def _axes(x: View, dim: int | Sequence[int] | None) -> list[int]:
+    listed = [dim] if isinstance(dim, int) else dim or range(len(x.shape))
+    return [axis % len(x.shape) for axis in listed] if x.shape else []
+
+
+def _put(program: Program, out: View, total: View, value: Value, axes: Sequence[int]) -> None:
+    """Store a value of a reduction's shape, in which the result may lack the reduced axes."""
+    if len(out.shape) < len(total.shape):
+        own = iter(range(len(out.shape)))
+        out = out.axes([None if axis in axes else next(own) for axis in range(len(total.shape))])
+    program.store(out, value)
+
+
+def _positions(shape: tuple[int, ...], axis: int) -> Value:
+    strides = tuple(int(each == axis % len(shape)) for each in range(len(shape)))
+    return View(POSITIONS, 0, shape, strides).load()
+
+
+def _number(program: Program, number: float, out: View) -> Value:
+    return program.constant(number, out.load().dtype).load()

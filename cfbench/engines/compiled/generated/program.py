@@ -1,0 +1,265 @@
+"""A traced function as loops over memory, and the fusing of those loops. It knows nothing of PyTorch."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+BYTES = {"bool": 1, "bfloat16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+SHORT_ROW = 16  # a loop over fewer fills no vector
+
+
+class Untraceable(Exception):
+    """Code that a kernel cannot stand in for. The message completes the sentence "it ..."."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory in one of a kernel's three regions: a seed's `state`, shared `scratch`, or `constants`."""
+
+    dtype: str
+    size: int
+    region: str = "scratch"
+    offset: int | None = None  # in bytes, where others must know it
+    data: np.ndarray | None = None  # a constant's
+
+    @property
+    def bytes(self) -> int:
+        """Its size in memory."""
+        return self.size * BYTES[self.dtype]
+
+    def view(self, shape: Sequence[int] | None = None) -> "View":
+        """All of it, in order."""
+        shape = (self.size,) if shape is None else tuple(shape)
+        return View(self, 0, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+POSITIONS = Buffer("int64", 0, "none")  # each of its elements is its own position
+
+
+class View(NamedTuple):
+    """Elements of a buffer, laid out as a tensor's are."""
+
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def axes(self, order: Sequence[int | None]) -> "View":
+        """Some axes in a new order, with a new axis of length 1 for each None."""
+        pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in order]
+        return self._replace(shape=tuple(n for n, _ in pairs), strides=tuple(step for _, step in pairs))
+
+    def cut(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        """A slice along one axis."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return View(self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides))
+
+    def spread(self, shape: Sequence[int]) -> "View":
+        """Broadcast to a shape."""
+        own = [step * (length > 1) for length, step in zip(self.shape, self.strides, strict=True)]
+        strides = ([0] * len(shape) + own)[len(own) :]
+        return self._replace(shape=tuple(shape), strides=tuple(strides))
+
+    def load(self, shift: "Value | None" = None) -> "Value":
+        """Its elements, or those that lie `shift` further on."""
+        dtype = {"bfloat16": "float32", "int32": "int64"}.get(self.buffer.dtype, self.buffer.dtype)
+        return Value("load", dtype, (self,) if shift is None else (self, shift))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An expression for each element. A Python number in it takes the type of what it is combined with."""
+
+    op: str
+    dtype: str
+    args: tuple[Any, ...]
+
+    def apply(self, op: str, *others: Any) -> "Value":
+        """An operation on this and others, in this one's type."""
+        args = (self, *(self.like(other) for other in others))
+        return Value(op, "bool" if op in COMPARISONS else self.dtype, args)
+
+    def like(self, other: Any) -> "Value":
+        """Another value or a number in this one's type."""
+        return other.to(self.dtype) if isinstance(other, Value) else Value("literal", self.dtype, (other,))
+
+    def to(self, dtype: str) -> "Value":
+        """In another type."""
+        return self if dtype == self.dtype else Value("cast", dtype, (self,))
+
+    def where(self, chosen: Any, other: Any) -> "Value":
+        """`chosen` where this holds, and `other` elsewhere."""
+        typed = chosen if isinstance(chosen, Value) else other
+        return Value("where", typed.dtype, (self.to("bool"), typed.like(chosen), typed.like(other)))
+
+    def views(self) -> Iterator[tuple[View, bool]]:
+        """What it reads, and whether at a computed shift."""
+        if self.op == "load":
+            yield self.args[0], len(self.args) > 1
+        for argument in self.args:
+            yield from argument.views() if isinstance(argument, Value) else ()
+
+    def moved(self, change: Callable[[View], View]) -> "Value":
+        """The same expression of other views."""
+        args = (
+            each.moved(change)
+            if isinstance(each, Value)
+            else change(each)
+            if isinstance(each, View)
+            else each
+            for each in self.args
+        )
+        return Value(self.op, self.dtype, tuple(args))
+
+    def __add__(self, other: Any) -> "Value":
+        return self.apply("add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.apply("sub", other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self.apply("mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self.apply("div", other)
+
+
+class Store(NamedTuple):
+    """Writes a value to each element or, with `combine`, to each what it holds combined with the value."""
+
+    view: View
+    value: Value
+    combine: str | None = None  # add, maximum or minimum
+    shift: Value | None = None
+
+
+class Access(NamedTuple):
+    """One use of a buffer by a loop."""
+
+    view: View
+    writes: bool
+    aligned: bool  # each turn of the loop keeps to its own element
+
+
+@dataclass(eq=False)
+class Loop:
+    """Stores that are made for each element of a shape. One of shape () may be a guard or a call instead."""
+
+    shape: tuple[int, ...] = ()
+    stores: list[Store] = field(default_factory=list)
+    guard: Value | None = None  # the kernel gives up unless it holds
+    call: tuple[str, View, View, int, int] | None = None  # of `drivers.drawing`, with its arguments
+    barrier: bool = False  # nothing moves past it
+    accesses: dict[Buffer, list[Access]] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        found = [Access(each.view, True, not (each.combine or each.shift)) for each in self.stores]
+        read = [self.guard, *(part for each in self.stores for part in (each.value, each.shift))]
+        if self.call:
+            found += [Access(view, True, False) for view in self.call[1:3]]
+        found += [Access(view, False, not shifted) for each in read if each for view, shifted in each.views()]
+        for access in found:
+            self.accesses.setdefault(access.view.buffer, []).append(access)
+
+    def writes(self, buffer: Buffer) -> bool:
+        """Whether it changes the buffer."""
+        return any(access.writes for access in self.accesses.get(buffer, ()))
+
+    def reshaped(self, shape: Sequence[int], change: Callable[[View], View]) -> "Loop":
+        """The same stores over other views."""
+        stores = [
+            Store(change(view), value.moved(change), combine, shift and shift.moved(change))
+            for view, value, combine, shift in self.stores
+        ]
+        return replace(self, shape=tuple(shape), stores=stores)
+
+    def flattened(self) -> "Loop":
+        """With neighbouring axes made one, wherever every view runs on from the one to the other."""
+        views = [access.view for accesses in self.accesses.values() for access in accesses]
+        shape, kept = list(self.shape), list(range(len(self.shape)))
+        for axis in reversed(range(1, len(shape))):
+            if all(view.strides[axis - 1] == view.strides[axis] * self.shape[axis] for view in views):
+                inner = kept.index(axis - 1) + 1
+                shape[kept[inner]] *= self.shape[axis - 1]
+                kept.remove(axis - 1)
+        lengths = tuple(shape[axis] for axis in kept)
+        return self.reshaped(lengths, lambda view: view.axes(kept)._replace(shape=lengths))
+
+
+class Program:
+    """The loops of a function, in the order in which they were traced."""
+
+    def __init__(self) -> None:
+        self.loops: list[Loop] = []
+        self.work = 0  # turns of all loops
+
+    def constant(self, data: Any, dtype: str) -> View:
+        """Numbers that the kernel is handed when it runs, so that jobs which differ in them share it."""
+        array = np.array(data, dtype)
+        return Buffer(dtype, array.size, "constants", data=array).view(array.shape)
+
+    def temporary(self, dtype: str, shape: Sequence[int]) -> View:
+        """New scratch memory."""
+        return Buffer(dtype, math.prod(shape)).view(shape)
+
+    def store(self, view: View, value: Value, shift: Value | None = None, combine: str | None = None) -> None:
+        """One store for each element of the view, taken in the order in which they lie in memory."""
+        order = sorted(range(len(view.shape)), key=lambda axis: 0 if shift else -view.strides[axis])
+        self.loop(view.shape, [Store(view, value, combine, shift)], order)
+
+    def loop(self, shape: Sequence[int], stores: list[Store], order: Sequence[int] | None = None) -> None:
+        """Stores whose views broadcast to a shape, with its axes nested in the given order."""
+        if math.prod(shape):
+            axes = [axis for axis in (order or range(len(shape))) if shape[axis] > 1]
+            loop = Loop(tuple(shape), stores)
+            loop = loop.reshaped([shape[axis] for axis in axes], lambda view: view.spread(shape).axes(axes))
+            self.loops.append(loop.flattened() if axes and loop.shape[-1] < SHORT_ROW else loop)
+            self.work += math.prod(shape) * len(stores)
+
+    def reduce(self, combine: str, value: Value, shape: Sequence[int], axes: Sequence[int]) -> View:
+        """The sum, maximum or minimum along some axes, which stay with a length of 1."""
+        result = self.temporary(value.dtype, [1 if axis in axes else n for axis, n in enumerate(shape)])
+        greatest = math.inf if "float" in value.dtype else 2**62
+        self.store(result, value.like({"add": 0, "maximum": -greatest, "minimum": greatest}[combine]))
+        self.loop(shape, [Store(result, value, combine)])
+        return result
+
+    def scheduled(self, kept: Callable[[Buffer], bool]) -> list[Loop]:
+        """Without the loops that nothing `kept` depends on, and with the others fused where they can be."""
+        needed, live = [], set[Buffer]()
+        for loop in reversed(self.loops):
+            if (
+                loop.guard
+                or loop.barrier
+                or any(loop.writes(b) and (b in live or kept(b)) for b in loop.accesses)
+            ):
+                needed.append(loop)
+                live.update(loop.accesses)
+        fused: list[Loop] = []
+        for loop in reversed(needed):
+            _place(loop, fused)
+        return [loop.flattened() for loop in fused]
+
+
+def _place(loop: Loop, earlier: list[Loop]) -> None:
+    """Join a loop to the last that it can. Scalar work moves as early as it can, to be out of the way."""
+    for place in reversed(range(len(earlier))):
+        other = earlier[place]
+        shared = [b for b in loop.accesses if b in other.accesses and (loop.writes(b) or other.writes(b))]
+        if loop.shape and loop.shape == other.shape and all(_in_step(loop, other, each) for each in shared):
+            earlier[place] = Loop(loop.shape, other.stores + loop.stores)
+            return
+        if shared or loop.barrier or other.barrier or (loop.guard and other.guard):
+            earlier.insert(len(earlier) if loop.shape else place + 1, loop)
+            return
+    earlier.insert(len(earlier) if loop.shape else 0, loop)
+
+
+def _in_step(first: Loop, second: Loop, buffer: Buffer) -> bool:
+    accesses = first.accesses[buffer] + second.accesses[buffer]
+    return all(access.aligned and access.view == accesses[0].view for access in accesses)

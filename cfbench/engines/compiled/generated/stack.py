@@ -1,0 +1,273 @@
+"""The compiled speed for a user's own optimizer, network or methods.
+
+Each seed is a row of bytes (`forms`). The first time that one takes a path through the learner's code, that
+path is traced (`tracing`, `numbers`), turned into loops (`operations`, `program`), compiled (`machine_code`),
+and checked against the code itself (`kernels`). A seed whose code does what no kernel can goes on in PyTorch.
+Which of these happens to a seed depends on that seed alone.
+"""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from torch import Tensor
+
+from cfbench.batch import Batch
+from cfbench.engines.base import Engine
+from cfbench.engines.compiled.drivers import MOST_PATHS, Rows, Work, aligned_bytes, drive
+from cfbench.engines.compiled.generated.forms import SEED, Contents, Place, changed
+from cfbench.engines.compiled.generated.kernels import (
+    MOST_WORK,
+    TOO_LARGE,
+    Compiler,
+    Feed,
+    Function,
+    Routine,
+)
+from cfbench.engines.compiled.generated.program import Untraceable
+from cfbench.engines.torch.checks import made_up
+from cfbench.engines.torch.one_by_one import (
+    OneByOne,
+    Reading,
+    probe_errors,
+    scored_update,
+    take,
+    taking_turns,
+)
+from cfbench.learner.learner import Learner
+from cfbench.learner.recipe import Recipe
+from cfbench.learner.snapshot import Snapshot
+from cfbench.methods.released import make_method
+from cfbench.metrics.base import Array
+from cfbench.settings.examples import Error, Examples, Stretch
+
+log = logging.getLogger(__name__)
+
+STACK_BYTES = 2**25
+FIRST_PATHS = 6  # an update that has taken no path twice by then will not settle
+RETIRED = -1  # as the number of a form
+_PYTHON = threading.RLock()  # users' code draws from global generators, and seeds share each form's learner
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    with _PYTHON, taking_turns("cpu"):
+        yield
+
+
+class GeneratedEngine(Engine):
+    """Runs a recipe in kernels made from its own code. Making one raises `Untraceable` if it cannot."""
+
+    name, device, speed = "compiled", "cpu", "compiled"
+
+    def __init__(self, recipe: Recipe, threads: int) -> None:
+        self.recipe, self.workers = recipe, threads
+        with _working():
+            self.stack_size = min(25, max(1, STACK_BYTES // _try_tracing(recipe)))
+        self.compiler = Compiler()
+        self.routines: dict[Hashable, Routine] = {}
+        self.tables: dict[Examples, Batch] = {}  # the test data and probes, which kernels hold as constants
+        self.warned: set[str] = set()
+
+    def stack(self, seeds: Sequence[int]) -> "GeneratedStack":
+        return GeneratedStack(self, seeds)
+
+
+class GeneratedStack(OneByOne):
+    """Does in kernels what it can, and leaves the rest to `OneByOne`."""
+
+    def __init__(self, engine: GeneratedEngine, seeds: Sequence[int]) -> None:
+        self.engine, self.compiler = engine, engine.compiler
+        forms = np.full(len(seeds), RETIRED)
+        self.rows = Rows(aligned_bytes(len(seeds), 0), forms, aligned_bytes(0), aligned_bytes(0))
+        self.retired: dict[int, tuple[Learner, Snapshot]] = {}  # those that go on in PyTorch
+        self.taken: dict[Routine, np.ndarray] = {}  # (seeds, kernels): whether each has used each
+        self.feeds: WeakKeyDictionary[Examples, Feed] = WeakKeyDictionary()
+        super().__init__(engine.recipe, seeds, "cpu")
+
+    def start(self, place: int, seed: int) -> None:
+        with _working():
+            self._keep(place, Learner(self.recipe, seed, make_method, "cpu"))
+
+    @contextmanager
+    def learner(self, place: int, changing: bool = False) -> Iterator[Learner]:
+        with _working():
+            if place in self.retired:
+                learner, snapshot = self.retired[place]
+                snapshot.restore()
+                yield learner
+                self.retired[place] = learner, Snapshot(learner) if changing else snapshot
+            else:
+                form = self.compiler.forms[self.rows.forms[place]]
+                learner = form.load(self.rows.states[place])
+                before = Contents(learner) if changing else None
+                yield learner
+                if before:
+                    self._keep(place, learner, lambda: form.variables | changed(before, Contents(learner)))
+
+    def scores(self, stretch: Stretch, scores: np.ndarray, done: np.ndarray) -> np.ndarray:
+        routine = self._routine((_learn, self._feed(stretch.examples).kind), _learn, learns=True)
+        work = self._drive(routine, stretch.examples, np.arange(len(done)), stretch.rows, stretch.steps)
+        return super().scores(stretch, work.results[:, :, 0], work.done)
+
+    def read(self, examples: Examples, who: np.ndarray, wanted: Reading) -> list[Array]:
+        routine = self._routine((examples, wanted), partial(_read, self._whole(examples), wanted))
+        work = self._drive(routine, examples, who, np.empty((len(who), 1, 0), np.int64))
+        if work.done.all():
+            return routine.variants[0].unpack(work.results[:, 0])
+        if not work.done.any():
+            return super().read(examples, who, wanted)
+        seeds = [self.read(examples, one, wanted) for one in who[:, None]]
+        return [np.concatenate(layer) for layer in zip(*seeds, strict=True)]
+
+    def error_changes(self, probes: Examples, error: Error, who: np.ndarray) -> Array:
+        def totals(rows: np.ndarray) -> Work:
+            routine = self._routine(
+                (probes, error, rows.size), partial(_total_error, self._whole(probes), error)
+            )
+            return self._drive(routine, probes, who, np.tile(rows, (len(who), 1, 1)))
+
+        before, after = totals(np.empty((1, 0), np.int64)), totals(np.arange(len(probes))[:, None])
+        changes = (after.results[:, :, 0] - before.results[:, :, 0]) / len(probes)
+        if (left := (before.done < 1) | (after.done < len(probes))).any():
+            changes[left] = super().error_changes(probes, error, who[left])
+        return changes
+
+    def _drive(
+        self,
+        routine: Routine,
+        examples: Examples,
+        who: np.ndarray,
+        rows: np.ndarray,
+        steps: np.ndarray | None = None,
+    ) -> Work:
+        """Take the seeds as far as kernels can, making those that are missing."""
+        feed, rows = self._feed(examples), np.require(rows, np.int64, ["C", "W"])
+        steps = np.full(len(who), rows.shape[1]) if steps is None else steps.astype(np.int64)
+        work, given_up = feed.work(who.astype(np.int64), rows, steps, 1), np.isin(who, list(self.retired))
+        while True:
+            if len(table := routine.table):
+                if work.results.shape[2] != routine.variants[0].words:
+                    work = feed.work(work.who, rows, steps, routine.variants[0].words)
+                self._make_room(routine.state_bytes, routine.scratch_bytes)
+                self.taken[routine] = _widened(self.taken.get(routine, self.rows.states[:, :0]), len(table))
+                drive(table, self.taken[routine], routine.learns, self.rows, work)
+            if (work.done < 0).any():
+                raise IndexError("a tensor was indexed out of its range. Use engine=torch to see the line")
+            if not len(waiting := np.flatnonzero((work.done < steps) & ~given_up)):
+                return work
+            with _working():
+                if table is routine.table:  # or else another thread has just made a kernel
+                    n = waiting[0]
+                    given_up[n] = not self._extend(routine, int(who[n]), feed, rows[n, work.done[n]])
+
+    def _extend(self, routine: Routine, place: int, feed: Feed, rows: np.ndarray) -> bool:
+        """Make the kernel that a seed is waiting for, if there can be one."""
+        form, state = self.compiler.forms[self.rows.forms[place]], self.rows.states[place]
+        try:
+            if routine in self.taken and self.taken[routine][place].sum() > MOST_PATHS:
+                raise Untraceable(f"takes more than {MOST_PATHS} different paths")
+            routine.add(self.compiler.compile(routine, form, state, feed, rows[rows >= 0]))
+        except Untraceable as reason:
+            if routine.learns:
+                self._retire(place, form.load(state), reason)
+            else:
+                self._warn(f"Some measuring goes one by one, since it {reason}.")
+            return False
+        return True
+
+    def _keep(
+        self,
+        place: int,
+        learner: Learner,
+        variables: Callable[[], frozenset[Place]] = lambda: frozenset([SEED]),
+    ) -> None:
+        try:
+            form, state = self.compiler.take(learner, variables())
+        except Untraceable as reason:
+            self._retire(place, learner, reason)
+        else:
+            self._make_room(form.size, 0)
+            self.rows.forms[place], self.rows.states[place, : form.size] = form.number, state[: form.size]
+
+    def _retire(self, place: int, learner: Learner, reason: Untraceable) -> None:
+        self.retired[place], self.rows.forms[place] = (learner, Snapshot(learner)), RETIRED
+        self._warn(f"Some seeds go on one by one, since the update {reason}.")
+
+    def _make_room(self, state_bytes: int, scratch_bytes: int) -> None:
+        states, forms, spare, scratch = self.rows
+        self.rows = Rows(
+            _widened(states, state_bytes),
+            forms,
+            _widened(spare, state_bytes),
+            _widened(scratch, scratch_bytes),
+        )
+
+    def _routine(self, key: Hashable, function: Function, learns: bool = False) -> Routine:
+        routines = self.engine.routines
+        return routines[key] if key in routines else routines.setdefault(key, Routine(function, learns))
+
+    def _whole(self, examples: Examples) -> Batch:
+        if examples not in self.engine.tables:
+            self.engine.tables[examples] = self._batch(examples, slice(None))
+        return self.engine.tables[examples]
+
+    def _feed(self, examples: Examples) -> Feed:
+        if examples not in self.feeds:
+            self.feeds[examples] = Feed(examples, self.recipe)
+        return self.feeds[examples]
+
+    def _warn(self, message: str) -> None:
+        if message not in self.engine.warned:
+            self.engine.warned.add(message)
+            log.warning("%s", message)
+
+
+def _learn(learner: Learner, batch: Batch) -> list[Tensor]:
+    return [scored_update(learner, batch)]
+
+
+def _read(examples: Batch, reading: Reading, learner: Learner, unused: Batch) -> list[Tensor]:
+    return take(learner, [examples], reading)
+
+
+def _total_error(probes: Batch, error: Error, learner: Learner, batch: Batch) -> list[Tensor]:
+    if len(batch):
+        learner.update(batch, last=True)
+    return [probe_errors(learner, probes, error).sum()]
+
+
+def _widened(memory: np.ndarray, size: int) -> np.ndarray:
+    if memory.shape[-1] >= size:
+        return memory
+    larger = aligned_bytes(*memory.shape[:-1], size)
+    larger[..., : memory.shape[-1]] = memory
+    return larger
+
+
+def _try_tracing(recipe: Recipe) -> int:
+    """Trace updates on made-up examples until one takes a path that another has. Returns a seed's bytes."""
+    compiler, examples = Compiler(), made_up(recipe)
+    (form, state), (other, _) = (compiler.take(Learner(recipe, seed, make_method, "cpu")) for seed in (0, 1))
+    if other is not form:
+        raise Untraceable("keeps Python values that differ between seeds")
+    if form.learner.layout.used * recipe.problem.batch_size > MOST_WORK:
+        raise Untraceable(TOO_LARGE)
+    routine, feed, paths = Routine(_learn, learns=True), Feed(examples, recipe), []
+    for count in range(FIRST_PATHS):
+        rows = (np.arange(recipe.problem.batch_size) + count) % len(examples)
+        trace, _, effect = compiler.trace(routine, form, state, feed, rows)
+        if (path := (form, trace.path)) in paths:
+            return form.size
+        paths.append(path)
+        _, form, state = effect
+    values = Counter(line for line, _ in {guard for _, guards in paths for guard in guards})
+    line, count = max(values.items(), key=lambda item: item[1], default=(None, 0))
+    if count < 3:
+        raise Untraceable("keeps a list or another Python object that changes at every update")
+    raise Untraceable("needs a changing number's plain value" + (f", at {line}" if line else ""))

@@ -1,0 +1,3 @@
+_target_: tanh_net.tanh_net
+hidden_layers: ["1"]
+width: 50

@@ -1,0 +1,2 @@
+_target_: lamb.LAMB
+lr: 2**-7

@@ -1,0 +1,2 @@
+_target_: lion.Lion
+lr: 2**-11

@@ -1,0 +1,179 @@
+"""Generated kernels against the learner's own code, over whole streams."""
+
+import inspect
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cfbench.engines.choice import choose_engine
+from cfbench.errors import ConfigError
+from cfbench.learner.recipe import ParameterGroup
+from cfbench.models import Module
+from cfbench.settings.examples import Stretch
+from tests.generated import tripping
+from tests.learner import own
+from tests.learner.cases import (
+    CASES,
+    METHODS,
+    RULES,
+    assert_close,
+    assert_identical,
+    made,
+    observe,
+    run_one_by_one,
+)
+from tests.methods import own_methods
+from tests.support import ROOT, assert_same, run
+
+SEEDS = [6, 7, 9]  # each takes over a dozen steps
+TORCH = "Adadelta Adafactor Adagrad AdamW Adamax ASGD NAdam RAdam Rprop".split()  # noqa: SIM905
+
+
+def assert_as_eager(case, recipe, retired=0):
+    """It also gives a seed the same bits alone, with kernels made on it, as among others."""
+    case, engine = CASES[case], choose_engine(recipe, "compiled", "cpu", 1)
+    stack = engine.stack(SEEDS)
+    together = observe(case, stack, SEEDS, measure_on_the_way=True)
+    assert len(stack.retired) == retired and bool(engine.warned) == bool(retired), engine.warned
+    assert_close(together, run_one_by_one(case, recipe, SEEDS))
+    alone = choose_engine(recipe, "compiled", "cpu", 1).stack(SEEDS[2:])
+    assert_identical(together, observe(case, alone, SEEDS[2:]), [2])
+    return engine
+
+
+@pytest.fixture(autouse=True)
+def examples(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["layer_rms.LayerRMS", "lamb.LAMB", slow("lion.Lion"), *(slow(f"torch.optim.{name}") for name in TORCH)],
+)
+def test_an_optimizer(name):
+    assert_as_eager("td", CASES["td"].recipe(made(name, lr=0.002)))
+
+
+def test_muon_moves_the_weights_as_it_does_in_pytorch():
+    """It rounds to bfloat16, whose last bit is 2**-8 of a value, a few dozen times in each step."""
+    case, muon = (
+        CASES["heads_in_batches"],
+        ParameterGroup("m", ("*.weight",), {"lr": 0.01}, made("torch.optim.Muon")),
+    )
+    recipe = case.recipe(RULES["sgd"], parameter_groups=(muon,))
+    stack = choose_engine(recipe, "compiled", "cpu", 1).stack([6])
+    start = stack.outputs(case.probes, np.arange(1)).copy()
+    ours, theirs = observe(case, stack, [6])["outputs"], run_one_by_one(case, recipe, [6])["outputs"]
+    assert not stack.retired and np.linalg.norm(ours - theirs) < 0.05 * np.linalg.norm(theirs - start)
+
+
+OTHERS = {
+    **{name: {"method": method} for name, method in METHODS.items()},
+    "distillation": {
+        "method": (METHODS["replay"], made("distillation.Distillation", strength=0.5, period=4))
+    },
+    "task_ends": {"method": made(own_methods.TaskFisher), "optimizer": RULES["momentum"]},
+    "projection": {"method": made(own_methods.Projection), "optimizer": RULES["momentum"]},
+    "closure": {"optimizer": made(own.SharpnessAware, lr=0.02), "clip_norm": 0.5},
+    "averaging": {"optimizer": made(own.Averaging, lr=0.02)},
+    "schedule": {"schedule": made("torch.optim.lr_scheduler.CosineAnnealingLR", T_max=8)},
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "name"),
+    [("heads_in_batches", "replay"), ("target_network", "distillation"), ("td", "averaging")]
+    + [slow("classes", name) for name in OTHERS],
+)
+def test_methods_and_options(case, name):
+    assert_as_eager(case, CASES[case].recipe(**OTHERS[name]))
+
+
+def test_a_module_with_buffers():
+    assert_as_eager("td", CASES["td"].recipe(model=Module(made(own.smooth), ("3",))))
+
+
+@pytest.mark.parametrize("name", ["Late", "EveryThird", "ByValue", "WarmingUp", "LateCounter", "Noisy"])
+def test_what_starts_late_or_hangs_on_a_value_stays_compiled(name):
+    assert_as_eager("td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("LateSorting", "uses sort.*tripping.py, line"),
+        ("Typed", "gives other numbers"),
+        slow("LateNumpy", "by numpy"),
+        slow("LateCoin", "generator"),
+    ],
+)
+def test_a_seed_goes_on_in_pytorch_from_where_no_kernel_can(name, cause, caplog):
+    assert_as_eager("td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)), retired=3)
+    assert re.search(f"Some seeds go on one by one, since the update .*{cause}", caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("Coin", "draws from the generator of NumPy or Python"),
+        ("History", "keeps a list"),
+        (
+            "Table",
+            r"needs a changing number's plain value, at tripping.py, line \d+: return weight.grad \* \[",
+        ),
+        ("ClassCounter", "changes calls, which is a global or belongs to a class"),
+    ],
+)
+def test_what_cannot_be_compiled_goes_one_by_one_with_its_cause(name, cause):
+    recipe = CASES["td"].recipe(made(getattr(tripping, name), lr=0.005))
+    engine = choose_engine(recipe, "auto", "cpu", 1)
+    assert engine.speed == "one by one" and re.search(cause, engine.obstacle)
+    with pytest.raises(ConfigError, match=f"engine: .*{cause}.*engine=auto"):
+        choose_engine(recipe, "compiled", "cpu", 1)
+
+
+def test_a_value_that_slips_past_the_trace_is_caught():
+    case = CASES["td"]
+    recipe = case.recipe(RULES["sgd"], made(tripping.LeakingMethod))
+    assert_close(
+        observe(case, choose_engine(recipe, "auto", "cpu", 1).stack([6]), [6]),
+        run_one_by_one(case, recipe, [6]),
+    )
+
+
+def test_an_index_out_of_range_is_an_error():
+    case = CASES["td"]
+    stack = choose_engine(case.recipe(method=made(tripping.OutOfRange)), "compiled", "cpu", 1).stack([0])
+    with pytest.raises(IndexError):
+        stack.learn(Stretch(case.probes, np.zeros((1, 12, 1), np.int64), np.array([12])))
+
+
+def test_a_diverging_seed_is_flagged_and_spares_its_neighbours():
+    case = CASES["td"]
+    examples = replace(case.examples(2, seed=0), targets=np.array([-1, 1e38], np.float32))
+    stack = choose_engine(case.recipe(RULES["sgd"], METHODS["l2_init"]), "compiled", "cpu", 1).stack(SEEDS)
+    rows = np.array([1, 0, 1]).reshape(3, 1, 1).repeat(4, axis=1)
+    assert stack.learn(Stretch(examples, rows, np.array([4, 4, 3])))[1].tolist() == [True, False, True]
+    assert stack.finite(np.arange(3)).tolist() == [False, True, False]
+
+
+@pytest.mark.slow
+def test_threads_and_the_measuring_interval_change_no_bit():
+    common = "optimizer=adamw", "method=ewc", "setting.episodes=4", "num_seeds=6"
+    often = run(*common, "threads=1")
+    assert_same(often, run(*common, "threads=3"))
+    for name, values in run(*common, "measure.every=end").summaries.items():
+        np.testing.assert_array_equal(values, often.summaries[name])
+
+
+def test_tracing_leaves_python_as_it_was():
+    choose_engine(CASES["td"].recipe(made(tripping.WarmingUp, lr=0.1)), "compiled", "cpu", 1)
+    assert tripping.sqrt is math.sqrt and inspect.isbuiltin(math.sqrt) and inspect.isbuiltin(max)
+    assert not {"int", "float"} & vars(tripping).keys()

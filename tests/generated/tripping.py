@@ -1,0 +1,122 @@
+"""Optimizers and methods that are written to trip a trace: what they do starts late, or hangs on a value."""
+
+import random
+from math import sqrt
+
+import numpy as np
+import torch
+
+import cfbench
+
+LATE = 9  # after the checks before launch, and within a case's stream
+
+
+class Descent(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+        self.defaults["steps"] = 0
+
+    @torch.no_grad()
+    def step(self):
+        self.defaults["steps"] += 1
+        for weight in self.param_groups[0]["params"]:
+            weight -= self.defaults["lr"] * self.direction(weight, self.state[weight], self.defaults["steps"])
+
+
+class Late(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad.sign() if steps > LATE else weight.grad
+
+
+class EveryThird(Descent):
+    def direction(self, weight, state, steps):
+        state["sum"] = state.get("sum", 0) + weight.grad
+        return state.pop("sum") if steps % 3 == 0 else 0
+
+
+class ByValue(Descent):
+    def direction(self, weight, state, steps):
+        state["seen"] = state.get("seen", torch.zeros_like(weight)).add_(weight.grad)  # before the branch
+        return state["seen"] / 9 if weight.ndim == 1 and weight.grad.sum().item() > 0 else weight.grad
+
+
+class WarmingUp(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad * min(1.0, float(steps) / float(LATE)) / sqrt(1 - 0.9**steps)
+
+
+class LateCounter(Descent):
+    def direction(self, weight, state, steps):
+        state["rate"] = state.get("rate", 1.0) * (0.7 if steps > LATE else 1)
+        return weight.grad * state["rate"]
+
+
+class Noisy(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad + torch.randn_like(weight) * torch.rand(())
+
+
+class LateSorting(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad.sort().values if steps > LATE else weight.grad
+
+
+class LateNumpy(Descent):
+    def direction(self, weight, state, steps):
+        return torch.from_numpy(np.tanh(weight.grad.numpy())) if steps > LATE else weight.grad
+
+
+class LateCoin(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad * (random.random() if steps > LATE else 1)
+
+
+class Coin(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad * (-1 if random.random() < 0.01 else 1)
+
+
+class History(Descent):
+    def direction(self, weight, state, steps):
+        state.setdefault("gradients", []).append(weight.grad.clone())
+        return sum(state["gradients"]) / len(state["gradients"])
+
+
+class Table(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad * [1, 2, 0.5, 3, 0.1, 1.5, 0.7][steps % 7]
+
+
+class Typed(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad * (1 if type(steps).__name__ == "int" else -1)
+
+
+class ClassCounter(Descent):
+    calls = 0
+
+    def direction(self, weight, state, steps):
+        ClassCounter.calls += 1
+        return weight.grad * (ClassCounter.calls < 10**9)
+
+
+class Leaking(torch.autograd.Function):
+    """Its backward pass reads values where no trace can see."""
+
+    @staticmethod
+    def forward(context, inputs):
+        return inputs.clone()
+
+    @staticmethod
+    def backward(context, slope):
+        return slope * float(np.abs(slope.numpy()).sum())
+
+
+class LeakingMethod(cfbench.Method):
+    def loss(self, learner, step):
+        return Leaking.apply(step.outputs).square().sum()
+
+
+class OutOfRange(cfbench.Method):
+    def loss(self, learner, step):
+        return step.hidden[0][0][torch.tensor([learner.count]) * 4].sum()
