@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,15 @@ from cfbench.run.outcome import OK, Curve, Outcome, Series, step_count
 from cfbench.settings.base import Axis, Phase, Setting
 
 TRIED_SEEDS = (0, 1)  # two, so that a function that mixes seeds shows
-
-
 NEVER = 2**62
+
+
+class Points(NamedTuple):
+    """One measurement of some seeds, each at its own place on the clock."""
+
+    who: np.ndarray
+    steps: np.ndarray
+    values: np.ndarray
 
 
 class Recorder:
@@ -34,38 +41,50 @@ class Recorder:
         self.curves: dict[str, Curve] = {}
         self.summaries: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(seeds), np.nan))
         self.series: dict[str, Series] = {}
-        self.points: dict[Series, dict[int, np.ndarray]] = defaultdict(dict)  # of this phase, by step
+        self.points: dict[tuple[str, str], list[Points]] = defaultdict(
+            list
+        )  # of this phase, by metric and label
         self.phase_number = 1
         self.axis: Axis = "step"  # of the phase that ended last
 
     def until_due(self, clock: np.ndarray) -> np.ndarray:
         """How far each seed's clock may run before something must be measured."""
-        return np.min([every - clock % every for every in self.schedule or [NEVER]], axis=0)
+        return reduce(np.minimum, [every - clock % every for every in self.schedule or [NEVER]])
 
     def measure(self, phase: Phase, going: np.ndarray) -> None:
-        """Measure the seeds that are due: those at a multiple of the interval or the end of the phase."""
+        """Measure the seeds that are due: those at a multiple of the interval or the end of the phase.
+
+        This runs at every point, so it only keeps the values, and `end_phase` puts them in order.
+        """
+        experiment, some_ended = self.experiment, np.count_nonzero(phase.ended)
         for every, metrics in self.schedule.items():
-            on_grid = (phase.clock % every == 0) & (every != NEVER)
-            who = np.flatnonzero(going & (on_grid | phase.ended))
+            on_grid = np.zeros_like(going) if every == NEVER else phase.clock % every == 0
+            (who,) = (going & (on_grid | phase.ended)).nonzero()
             if not len(who):
                 continue
             # Where seeds end at different steps, their last points would bias a curve's mean.
-            plotted = on_grid[who] | (phase.length is not None)
-            readings = Readings(self.experiment.setting, phase, self.stack, who)
+            plotted = on_grid[who] if some_ended and phase.length is None else slice(None)
+            seeds = who[plotted]
+            steps, readings = phase.clock[seeds], Readings(experiment.setting, phase, self.stack, who)
             for name, metric in metrics.items():
                 for label, values in by_label(
-                    name, readings.measure(metric), len(who), self.experiment.metrics
+                    name, readings.measure(metric), len(who), experiment.metrics
                 ).items():
-                    curve = _curve(self.experiment, name, label, phase.name, self.phase_number, phase.axis)
-                    self._plot(curve, who[plotted], phase.clock[who[plotted]], values[plotted])
-                    if phase.ended.any():
-                        self._summary(replace(curve, kind="final"))[who] = values
+                    if len(seeds):
+                        self.points[name, label].append(Points(seeds, steps, values[plotted].astype(float)))
+                    if some_ended:
+                        self._summary(replace(self._series(name, label, phase), kind="final"))[who] = values
 
     def end_phase(self, phase: Phase, status: np.ndarray) -> None:
         """Turn the phase's points into curves, and blank its summaries for the seeds that it stopped."""
-        for series, points in self.points.items():
-            steps = sorted(points)
-            curve = Curve(np.array(steps), np.column_stack([points[step] for step in steps]))
+        for (name, label), points in self.points.items():
+            who, clocks, values = map(np.concatenate, zip(*points, strict=True))
+            steps, places = np.unique(clocks, return_inverse=True)
+            series, curve = (
+                self._series(name, label, phase),
+                Curve(steps, np.full((len(self.seeds), len(steps)), np.nan)),
+            )
+            curve.values[who, places] = values
             self.curves[series.name], self.series[series.name] = curve, series
             if _is_averaged(series):
                 self._summary(replace(series, kind="mean"))[:] = curve.values.mean(1)
@@ -93,14 +112,8 @@ class Recorder:
         self.series[series.name] = series
         return self.summaries[series.name]
 
-    def _plot(self, curve: Series, who: np.ndarray, steps: np.ndarray, values: np.ndarray) -> None:
-        distinct = set(steps.tolist())
-        for step in distinct:
-            points = self.points[curve]
-            if step not in points:
-                points[step] = np.full(len(self.seeds), np.nan)
-            there = steps == step if len(distinct) > 1 else slice(None)
-            points[step][who[there]] = values[there]
+    def _series(self, name: str, label: str, phase: Phase) -> Series:
+        return _curve(self.experiment, name, label, phase.name, self.phase_number, phase.axis)
 
     def _run_reading(self, name: str, ok: np.ndarray) -> np.ndarray:
         taught = self.experiment.setting.phase_tasks
@@ -233,7 +246,9 @@ def _read_only(reading: Any) -> Any:
     """Metrics share their readings, so none may change them."""
     if isinstance(reading, list):
         return [_read_only(layer) for layer in reading]
-    return np.broadcast_to(reading, reading.shape)
+    view = reading.view()
+    view.setflags(write=False)
+    return view
 
 
 def rehearse(experiment: Experiment, engine: Engine, names: list[str]) -> None:
