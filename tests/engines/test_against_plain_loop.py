@@ -59,8 +59,8 @@ def test_kernels_at_any_shape(hidden, optimizer):
     assert_agrees(overrides, engines=["compiled"])
 
 
-@pytest.mark.parametrize("hidden", ["[32,128]", "[32,384]", "[32,130]"])
-def test_kernels_at_and_near_the_funnel_shape(hidden):
+@pytest.mark.parametrize("hidden", ["[32,64]", "[32,128]", "[32,384]", "[32,130]"])
+def test_kernels_at_and_near_the_widening_shape(hidden):
     assert_agrees(
         [f"model.hidden={hidden}", "optimizer.lr=2**-10", "setting.episodes=2"], engines=["compiled"]
     )

@@ -28,6 +28,7 @@ class Columns(NamedTuple):
 
 
 def as_columns(examples: Examples, classify: bool) -> Columns:
+    """The examples as kernels take them. Only the arrays that must be converted are copied."""
     by_td = examples.discounts is not None
     successors: tuple = (examples.next_inputs, examples.discounts) if by_td else (examples.inputs, [])
     columns = (examples.inputs, examples.targets, *successors)
@@ -37,6 +38,7 @@ def as_columns(examples: Examples, classify: bool) -> Columns:
 
 @part
 def winner(outputs: Pointer, count: int) -> int:
+    """The greatest output's place, or the first of equals."""
     best = 0
     for n in range(1, count):
         best = n if outputs[n] > outputs[best] else best
@@ -61,14 +63,14 @@ def cross_entropy_gradient(outputs: Pointer, count: int, label: int, deltas: Poi
 
 
 @part
-def total_error(error: int, table: Columns, outputs: Pointer, count: int) -> float:
-    """J summed over the table. For TD, the outputs on the next inputs follow those on the inputs."""
-    rows, result = len(table.targets), 0.0
+def total_error(error: int, data: Columns, outputs: Pointer, count: int) -> float:
+    """J summed over the examples. For TD, the outputs on the next inputs follow those on the inputs."""
+    rows, result = len(data.targets), 0.0
     for row in range(rows):
-        own, target = at(outputs, row * count), np.float64(table.targets[row])
+        own, target = at(outputs, row * count), np.float64(data.targets[row])
         if error == SQUARED:
-            if len(table.discounts):
-                target += table.discounts[row] * outputs[rows + row]
+            if len(data.discounts):
+                target += data.discounts[row] * outputs[rows + row]
             result += (own[0] - target) ** 2
         elif error == CROSS_ENTROPY:
             result += _log_sum_exp(own, count) - own[int(target)]
@@ -153,18 +155,18 @@ def _backward(layers: np.ndarray, weights: Pointer, scratch: Scratch) -> None:
 
 @part
 def differentiate(
-    layers: np.ndarray, weights: Pointer, table: Columns, row: int, scratch: Scratch
+    layers: np.ndarray, weights: Pointer, data: Columns, row: int, scratch: Scratch
 ) -> tuple[bool, bool]:
     """Leave the loss's gradient in `scratch`. Returns whether the prediction was right, and finite."""
     last, width = layers[len(layers) - 1], layers[0].inputs
-    deltas, target = at(scratch.deltas, last.sink), table.targets[row]
-    if len(table.discounts) and table.discounts[row] != 0:
+    deltas, target = at(scratch.deltas, last.sink), data.targets[row]
+    if len(data.discounts) and data.discounts[row] != 0:
         target += (
-            table.discounts[row] * _forward(layers, weights, at(table.next_inputs, row * width), scratch)[0]
+            data.discounts[row] * _forward(layers, weights, at(data.next_inputs, row * width), scratch)[0]
         )
-    outputs = _forward(layers, weights, at(table.inputs, row * width), scratch)
+    outputs = _forward(layers, weights, at(data.inputs, row * width), scratch)
     right, finite = False, True
-    if table.classify:
+    if data.classify:
         right = winner(outputs, last.units) == target
         cross_entropy_gradient(outputs, last.units, int(target), deltas)
     else:

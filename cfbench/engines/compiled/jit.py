@@ -49,12 +49,12 @@ def swap_float_mode(typing: Any, mode: Any) -> Typed:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        slots = [cgutils.alloca_once_value(builder, values[0]) for _ in range(2)]
+        cells = [cgutils.alloca_once_value(builder, values[0]) for _ in range(2)]
         access = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
-        for name, slot in zip(["stmxcsr", "ldmxcsr"], slots, strict=True):
+        for name, cell in zip(["stmxcsr", "ldmxcsr"], cells, strict=True):
             if X86:
                 function = cgutils.get_or_insert_function(builder.module, access, f"llvm.x86.sse.{name}")
-                builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
-        return builder.load(slots[0])
+                builder.call(function, [builder.bitcast(cell, cgutils.voidptr_t)])
+        return builder.load(cells[0])
 
     return types.int32(types.int32), generate

@@ -1,106 +1,157 @@
-"""The functions that a learner calls. Each takes the seeds one by one, and fills its last arguments."""
-
-from typing import NamedTuple
+"""The functions that a stack calls. Each takes the seeds one by one, and fills its last arguments."""
 
 import numpy as np
 
-from cfbench.engines.compiled.evaluate import TILE, Sheet, Tiles, evaluate, hidden_layers
+from cfbench.engines.compiled.evaluate import Sheet, Tiles, evaluate, hidden_layers
 from cfbench.engines.compiled.gradient import Columns, differentiate, total_error, winner
 from cfbench.engines.compiled.jit import FLUSHING, kernel, part, swap_float_mode
-from cfbench.engines.compiled.layout import Networks, Scratch
-from cfbench.engines.compiled.update import Coefficients, update
+from cfbench.engines.compiled.layout import TILE, Networks, Scratch
+from cfbench.engines.compiled.screen import Estimates, Projected, screen
+from cfbench.engines.compiled.sparse import Baseline, evaluate_changes, take_baseline
+from cfbench.engines.compiled.update import Coefficients, Updated, update
 from cfbench.engines.compiled.vectors import Pointer, at
-
-
-class Updated(NamedTuple):
-    """Room for a network after an update that is not kept."""
-
-    weights: np.ndarray
-    stale: np.ndarray  # (rows,) bool
-    outputs: np.ndarray  # on the probes
+from cfbench.engines.compiled.widening import Pruned, evaluate_widening, prune
 
 
 @part
-def _weights(stack: Networks, seed: int) -> Pointer:
-    return at(stack.weights, seed * stack.weights.shape[1])
+def _weights(networks: Networks, seed: int) -> Pointer:
+    return at(networks.weights, seed * networks.weights.shape[1])
 
 
 @kernel
 def learn(
-    stack: Networks,
+    networks: Networks,
     rule: Coefficients,
-    table: Columns,
+    data: Columns,
     rows: np.ndarray,
     steps: np.ndarray,
     scratch: Scratch,
     hits: np.ndarray,
     diverged: np.ndarray,
 ) -> None:
+    """Predict and then learn each seed's rows of the examples, until an output is not finite."""
     mode = swap_float_mode(FLUSHING)
     for seed in range(len(steps)):
-        weights = _weights(stack, seed)
+        weights = _weights(networks, seed)
         for step in range(steps[seed]):
-            hits[seed, step], finite = differentiate(stack.layers, weights, table, rows[seed, step], scratch)
+            hits[seed, step], finite = differentiate(
+                networks.layers, weights, data, rows[seed, step], scratch
+            )
             if not finite:
                 diverged[seed] = True
                 break
-            update(rule, stack, seed, scratch, weights, None)
+            update(rule, networks, seed, scratch, weights, None, len(networks.layers))
     swap_float_mode(mode)
 
 
 @kernel
-def outputs(stack: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
+def outputs(networks: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
+    """`result` is (seeds, examples, outputs)."""
     for n in range(len(who)):
-        evaluate(stack.layers, _weights(stack, who[n]), tiles, sheet, at(result[n], 0))
+        evaluate(networks.layers, _weights(networks, who[n]), tiles, sheet, at(result[n], 0))
+
+
+@kernel
+def widening_outputs(
+    networks: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray
+) -> None:
+    """As `outputs`, for a network that `widens`."""
+    layers, order, room = networks.layers, at(tiles.examples, 0), at(sheet.values, 0)
+    for n in range(len(who)):
+        weights = _weights(networks, who[n])
+        evaluate_widening(layers, weights, tiles.inputs, order, room, at(result[n], 0))
 
 
 @kernel
 def winners(outputs: np.ndarray, result: np.ndarray) -> None:
-    """Several times as fast as NumPy's argmax over a short axis."""
+    """Each row's `winner`: several times as fast as NumPy's argmax over a short axis."""
     for row in range(len(result)):
         result[row] = winner(at(outputs[row], 0), outputs.shape[1])
 
 
 @kernel
-def activations(stack: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
+def screened_winners(
+    networks: Networks, who: np.ndarray, data: Projected, known: Estimates, done: np.ndarray
+) -> None:
+    """Bring `known.winners` up to date, and mark the seeds for which that could be done."""
+    for n in range(len(who)):
+        done[n] = screen(networks.layers, _weights(networks, who[n]), data, known, who[n])
+
+
+@kernel
+def activations(networks: Networks, who: np.ndarray, tiles: Tiles, sheet: Sheet, result: np.ndarray) -> None:
     """`result` is (seeds, positions, examples), and starts as zeros."""
     for n in range(len(who)):
         for tile in range(len(tiles.examples)):
-            hidden_layers(stack.layers, _weights(stack, who[n]), tiles, tile, sheet)
+            hidden_layers(networks.layers, _weights(networks, who[n]), tiles, tile, sheet)
             examples = at(tiles.examples, tile * TILE)
-            for number in range(len(stack.layers) - 1):
-                sink = stack.layers[number].sink
+            for number in range(len(networks.layers) - 1):
+                sink = networks.layers[number].sink
                 for kept in range(sink, sink + sheet.counts[number]):
                     values, unit = at(sheet.values, kept * TILE), at(result[n, sink + sheet.live[kept]], 0)
                     for place in range(TILE):
                         unit[examples[place]] = values[place]
 
 
-@kernel
-def error_changes(
-    stack: Networks,
-    who: np.ndarray,
-    rule: Coefficients,
-    probes: Columns,
+@part
+def _evaluate_trial(
+    layers: np.ndarray,
+    weights: Pointer,
     tiles: Tiles,
-    error: int,
-    scratch: Scratch,
     sheet: Sheet,
     trial: Updated,
+    base: Baseline | None,
+    pruned: Pruned | None,
+) -> None:
+    outputs = at(trial.outputs, 0)
+    if base is not None:
+        evaluate_changes(layers, weights, trial.stale, tiles, base, sheet, outputs)
+    elif pruned is not None:
+        evaluate_widening(layers, weights, tiles.inputs, at(pruned.order, 0), at(sheet.values, 0), outputs)
+    else:
+        evaluate(layers, weights, tiles, sheet, outputs)
+
+
+@kernel
+def error_changes(
+    networks: Networks,
+    who: np.ndarray,
+    rule: Coefficients,
+    scratch: Scratch,
+    sheet: Sheet,
+    error: int,
+    probes: Columns,
+    tiles: Tiles,
+    trial: Updated,
+    base: Baseline | None,
+    pruned: Pruned | None,
     result: np.ndarray,
 ) -> None:
+    """The mean change in the error on all probes after a trial update on each.
+
+    `base` or `pruned` chooses a shorter way through the probes. Each way is compiled when it is first used.
+    """
     mode = swap_float_mode(FLUSHING)
-    layers, moved, outputs = stack.layers, at(trial.weights, 0), at(trial.outputs, 0)
+    moved, outputs, depth = at(trial.weights, 0), at(trial.outputs, 0), len(networks.layers)
     count, width = len(probes.targets), trial.outputs.shape[1]
     for n in range(len(who)):
-        weights = _weights(stack, who[n])
-        evaluate(layers, weights, tiles, sheet, outputs)
+        tried, seed = networks, who[n]
+        if pruned is not None:
+            prune(networks, seed, rule, probes, tiles.inputs, scratch, trial, pruned)
+            tried, seed = pruned.networks, 0
+        layers, weights = tried.layers, _weights(tried, seed)
+        _evaluate_trial(layers, weights, tiles, sheet, trial, None, pruned)
         before = total_error(error, probes, outputs, width)
         for row in range(len(trial.stale)):
             trial.stale[row] = True
+        if base is not None:
+            for position in range(len(scratch.activations)):
+                scratch.activations[position] = scratch.deltas[position] = 0
+            update(rule, tried, seed, scratch, moved, trial.stale, 1)
+            take_baseline(layers[0], moved, tiles, base)
         for probe in range(count):
             differentiate(layers, weights, probes, probe, scratch)
-            update(rule, stack, who[n], scratch, moved, trial.stale)
-            evaluate(layers, moved, tiles, sheet, outputs)
+            update(rule, tried, seed, scratch, moved, trial.stale, depth)
+            _evaluate_trial(layers, moved, tiles, sheet, trial, base, pruned)
             result[n, probe] = (total_error(error, probes, outputs, width) - before) / count
     swap_float_mode(mode)

@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from cfbench.models.mlp import Layer
 
 WIDTH = 16  # floats in a vector
 WIDE = 4 * WIDTH  # four at once keep the processor busy while each waits on its last result
+# As wide as lets eight sums stay in registers. It must be a power of two, or LLVM splits it into scalars.
+TILE = 32 if get_host_cpu_features().get("avx512f") else 8
 
 LAYER = np.dtype(
     [
@@ -52,6 +55,7 @@ class Scratch(NamedTuple):
 
 
 def padded(count: int) -> int:
+    """The least whole number of vectors' floats that is at least `count`."""
     return -(-count // WIDTH) * WIDTH
 
 
@@ -64,6 +68,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 def lay_out(widths: Sequence[int]) -> np.ndarray:
+    """A `LAYER` for each matrix of a network with these widths, from the inputs' to the outputs'."""
     layers: list[tuple] = []
     start, first_row, source = 0, 0, 0
     for inputs, units in itertools.pairwise(widths):
@@ -77,6 +82,7 @@ def lay_out(widths: Sequence[int]) -> np.ndarray:
 
 
 def new_networks(layers: np.ndarray, seeds: int) -> Networks:
+    """Zero weights, and the state of optimizers that have taken no update."""
     last = layers[-1]
     weights, first, root = (
         aligned_zeros(seeds, last["start"] + last["rows"] * last["stride"]) for _ in range(3)
@@ -86,6 +92,7 @@ def new_networks(layers: np.ndarray, seeds: int) -> Networks:
 
 
 def new_scratch(layers: np.ndarray) -> Scratch:
+    """Room for a network of these layers."""
     size = layers[-1]["sink"] + padded(layers[-1]["units"])
     return Scratch(
         aligned_zeros(size), aligned_zeros(size), np.zeros(size, np.int64), np.zeros(len(layers), np.int64)
@@ -93,6 +100,7 @@ def new_scratch(layers: np.ndarray) -> Scratch:
 
 
 def pack(layers: np.ndarray, network: Sequence[Layer], weights: np.ndarray) -> None:
+    """Write PyTorch's weights and biases into a seed's flat array."""
     for number, (layer, (weight, bias)) in enumerate(zip(layers, network, strict=True), start=1):
         matrix = weights[layer["start"] :][: layer["rows"] * layer["stride"]].reshape(layer["rows"], -1)
         by_unit = matrix if number == len(layers) else matrix.T

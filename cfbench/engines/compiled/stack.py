@@ -1,6 +1,7 @@
 """A stack of networks that the kernels learn and measure."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,12 +11,28 @@ from cfbench.engines.compiled import kernels
 from cfbench.engines.compiled.evaluate import Tiles, new_sheet, tile
 from cfbench.engines.compiled.gradient import ERRORS, Columns, as_columns
 from cfbench.engines.compiled.layout import aligned_zeros, lay_out, new_networks, new_scratch, pack
-from cfbench.engines.compiled.update import coefficients
+from cfbench.engines.compiled.screen import Estimates, Projected, can_screen, new_estimates, project
+from cfbench.engines.compiled.sparse import Baseline, is_sparse, new_baseline
+from cfbench.engines.compiled.update import Updated, coefficients
+from cfbench.engines.compiled.widening import Pruned, new_pruned, widens
 from cfbench.learner.recipe import Recipe
 from cfbench.models import MLP
 from cfbench.settings.examples import Error, Examples, Stretch
 
+SCREENED_UPDATES = 16  # after more than these, too few of the last predictions stand for screening to pay
+
 _TILES: WeakKeyDictionary[Examples, Tiles] = WeakKeyDictionary()
+_PROJECTED: WeakKeyDictionary[Examples, Projected] = WeakKeyDictionary()
+
+
+class TrialRoom(NamedTuple):
+    """Some probes as `kernels.error_changes` takes them, and the room that it needs for them."""
+
+    probes: Columns
+    tiles: Tiles
+    trial: Updated
+    base: Baseline | None
+    pruned: Pruned | None
 
 
 class CompiledStack(Stack):
@@ -27,51 +44,87 @@ class CompiledStack(Stack):
         self.rule, self.width = coefficients(rule), problem.outputs
         self.classify = recipe.objective.classifies
         self.layers = lay_out([problem.inputs, *model.hidden, problem.outputs])
-        self.stack = new_networks(self.layers, len(seeds))
-        for weights, seed in zip(self.stack.weights, seeds, strict=True):
+        self.networks = new_networks(self.layers, len(seeds))
+        for weights, seed in zip(self.networks.weights, seeds, strict=True):
             pack(self.layers, model.initial_layers(seed, problem.inputs, problem.outputs), weights)
         self.scratch = new_scratch(self.layers)
         self.sheet = new_sheet(len(self.scratch.activations), len(self.layers))
-        self.moved = aligned_zeros(self.stack.weights.shape[1])
-        self.tables: WeakKeyDictionary[Examples, Columns] = WeakKeyDictionary()
+        self.widens = widens(self.layers)
+        self.spans = self.layers[["sink", "units"]].tolist()
+        self.trials: WeakKeyDictionary[Examples, TrialRoom] = WeakKeyDictionary()
+        self.columns: WeakKeyDictionary[Examples, Columns] = WeakKeyDictionary()
+        self.estimates: WeakKeyDictionary[Examples, Estimates] = WeakKeyDictionary()
+        self.untested = np.zeros(len(seeds), np.int64)  # updates since each seed's last predictions
 
     def learn(self, stretch: Stretch) -> tuple[np.ndarray, np.ndarray]:
-        table, rows = self._table(stretch.examples), np.ascontiguousarray(stretch.rows[:, :, 0])
+        data, rows = self._columns(stretch.examples), np.ascontiguousarray(stretch.rows[:, :, 0])
         hits, diverged = np.zeros(rows.shape, bool), np.zeros(len(rows), bool)
-        kernels.learn(self.stack, self.rule, table, rows, stretch.steps, self.scratch, hits, diverged)
+        kernels.learn(self.networks, self.rule, data, rows, stretch.steps, self.scratch, hits, diverged)
+        self.untested += stretch.steps
         return hits, diverged
 
     def finite(self, who: np.ndarray) -> np.ndarray:
-        return np.array([np.isfinite(self.stack.weights[seed]).all() for seed in who])
+        return np.array([np.isfinite(self.networks.weights[seed]).all() for seed in who])
 
     def outputs(self, examples: Examples, who: np.ndarray) -> np.ndarray:
         result = np.empty((len(who), _rows(examples), self.width), np.float32)
-        kernels.outputs(self.stack, who, _tiles(examples), self.sheet, result)
+        kernel = kernels.widening_outputs if self.widens else kernels.outputs
+        kernel(self.networks, who, _tiles(examples), self.sheet, result)
         return result[:, : len(examples)]
 
     def predictions(self, examples: Examples, who: np.ndarray) -> np.ndarray:
+        recent = self.untested[who].max(initial=0) <= SCREENED_UPDATES
+        self.untested[who] = 0
+        if not (recent and can_screen(self.layers, len(examples))):
+            return self.full_predictions(examples, who)
+        if examples not in _PROJECTED:
+            _PROJECTED[examples] = project(examples.inputs)
+        if examples not in self.estimates:
+            self.estimates[examples] = new_estimates(self.layers, len(self.untested), len(examples))
+        known, done = self.estimates[examples], np.empty(len(who), bool)
+        kernels.screened_winners(self.networks, who, _PROJECTED[examples], known, done)
+        result = known.winners[who].astype(np.int64)
+        if not done.all():
+            result[~done] = self.full_predictions(examples, who[~done])
+        return result
+
+    def full_predictions(self, examples: Examples, who: np.ndarray) -> np.ndarray:
+        """`predictions` from a pass over every example."""
         result = np.empty((len(who), len(examples)), np.int64)
         kernels.winners(self.outputs(examples, who).reshape(-1, self.width), result.reshape(-1))
         return result
 
     def hidden(self, examples: Examples, who: np.ndarray) -> list[np.ndarray]:
-        result = np.zeros((len(who), self.layers[-1]["sink"], _rows(examples)), np.float32)
-        kernels.activations(self.stack, who, _tiles(examples), self.sheet, result)
-        spans = self.layers[["sink", "units"]][:-1].tolist()
-        return [result[:, sink : sink + units, : len(examples)].swapaxes(1, 2) for sink, units in spans]
+        result = np.zeros((len(who), self.spans[-1][0], _rows(examples)), np.float32)
+        kernels.activations(self.networks, who, _tiles(examples), self.sheet, result)
+        by_example = result.swapaxes(1, 2)[:, : len(examples)]
+        return [by_example[:, :, sink : sink + units] for sink, units in self.spans[:-1]]
 
     def error_changes(self, probes: Examples, error: Error, who: np.ndarray) -> np.ndarray:
-        outputs = np.empty((_rows(probes), self.width), np.float32)
-        trial = kernels.Updated(self.moved, np.empty(self.stack.idle.shape[1], bool), outputs)
-        task = self._table(probes), _tiles(probes), ERRORS.index(error)
-        result = np.empty((len(who), len(probes)))
-        kernels.error_changes(self.stack, who, self.rule, *task, self.scratch, self.sheet, trial, result)
+        if probes not in self.trials:
+            self.trials[probes] = self._prepare_trials(probes)
+        result, task = np.empty((len(who), len(probes))), (ERRORS.index(error), *self.trials[probes])
+        kernels.error_changes(self.networks, who, self.rule, self.scratch, self.sheet, *task, result)
         return result
 
-    def _table(self, examples: Examples) -> Columns:
-        if examples not in self.tables:
-            self.tables[examples] = as_columns(examples, self.classify)
-        return self.tables[examples]
+    def _prepare_trials(self, probes: Examples) -> TrialRoom:
+        tiles, rows = _tiles(probes), _rows(probes)
+        moved, stale = (
+            aligned_zeros(self.networks.weights.shape[1]),
+            np.empty(self.networks.idle.shape[1], bool),
+        )
+        return TrialRoom(
+            self._columns(probes),
+            tiles,
+            Updated(moved, stale, np.empty((rows, self.width), np.float32)),
+            new_baseline(self.layers, tiles) if is_sparse(probes.inputs) and not self.widens else None,
+            new_pruned(self.layers, rows) if self.widens else None,
+        )
+
+    def _columns(self, examples: Examples) -> Columns:
+        if examples not in self.columns:
+            self.columns[examples] = as_columns(examples, self.classify)
+        return self.columns[examples]
 
 
 def _rows(examples: Examples) -> int:

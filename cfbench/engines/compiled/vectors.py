@@ -21,6 +21,8 @@ Vector: TypeAlias = Any
 
 
 class VectorType(types.Type):
+    """Numba's type for so many float32 side by side."""
+
     def __init__(self, count: int) -> None:
         self.count = count
         super().__init__(f"VectorType({count})")
@@ -28,6 +30,8 @@ class VectorType(types.Type):
 
 @register_model(VectorType)
 class VectorModel(models.PrimitiveModel):
+    """Tells Numba to hold one as an LLVM vector."""
+
     def __init__(self, manager: Any, vector_type: VectorType) -> None:
         super().__init__(manager, vector_type, ir.VectorType(ir.FloatType(), vector_type.count))
 
@@ -86,6 +90,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Typed:
 
 @intrinsic
 def sqrt(typing: Any, a: Any) -> Typed:
+    """The square root of each element."""
     return _elementwise(_llvm("sqrt"), a)
 
 
@@ -95,6 +100,18 @@ def relu(typing: Any, a: Any) -> Typed:
     return _elementwise(
         lambda builder, a: builder.select(builder.fcmp_ordered("<", a, a.type(None)), a.type(None), a), a
     )
+
+
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Typed:
+    """The greater of each two elements, which keeps a NaN."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(
+            builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a)), a, b
+        )
+
+    return _elementwise(emit, a, b)
 
 
 @intrinsic
@@ -109,7 +126,7 @@ def where_positive(typing: Any, gate: Any, a: Any) -> Typed:
 
 @intrinsic
 def total(typing: Any, a: Any) -> Typed:
-    """The sum of a power of two of vector_type, by halves."""
+    """The sum of the elements, by halves. Their count must be a power of two."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0]
@@ -122,8 +139,28 @@ def total(typing: Any, a: Any) -> Typed:
 
 
 @intrinsic
+def fold(typing: Any, a: Any, b: Any, sums: Any) -> Typed:
+    """sums + a * b, where a and b are longer than sums, and are added to it a piece at a time, in order."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        *factors, result = values
+        for start in range(0, a.count, sums.count):
+            pieces = (_shuffle(builder, each, list(range(start, start + sums.count))) for each in factors)
+            result = _llvm("fmuladd")(builder, *pieces, result)
+        return result
+
+    return sums(a, b, sums), generate
+
+
+@intrinsic
+def count_bits(typing: Any, bits: Any) -> Typed:
+    """How many of an integer's bits are set."""
+    return bits(bits), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def nonzero_bits(typing: Any, a: Any) -> Typed:
-    """A bit for each of up to 32 vector_type."""
+    """A bit for each of up to 64 elements, which is set unless the element is zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         flags = builder.fcmp_unordered("!=", values[0], values[0].type(None))
@@ -134,11 +171,13 @@ def nonzero_bits(typing: Any, a: Any) -> Typed:
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Typed:
+    """The place of an integer's lowest set bit. There must be one."""
     return bits(bits), lambda context, builder, signature, values: builder.cttz(values[0], cgutils.true_bit)
 
 
 @intrinsic(prefer_literal=True)
 def zeros(typing: Any, count: Any) -> Typed:
+    """A vector of `count` zeros, where count is a constant."""
     vector_type = VectorType(count.literal_value)
     return vector_type(count), lambda context, builder, signature, values: context.get_value_type(
         vector_type
@@ -161,6 +200,8 @@ def load(typing: Any, pointer: Any, index: Any, count: Any) -> Typed:
 
 @intrinsic
 def store(typing: Any, pointer: Any, index: Any, a: Any) -> Typed:
+    """pointer[index : index + len(a)] = a"""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         start, index, vector = values
         builder.store(vector, builder.bitcast(builder.gep(start, [index]), vector.type.as_pointer()), align=4)
