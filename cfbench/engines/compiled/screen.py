@@ -82,8 +82,12 @@ class Estimates(NamedTuple):
 
 
 def can_screen(layers: np.ndarray, examples: int) -> bool:
-    """Bounds would be too loose after a second hidden layer. A seed's estimates may take about 8 MB."""
-    return len(layers) == 2 and (examples + layers[0]["rows"]) * max(layers[0]["columns"], WIDE) <= 2**21
+    """Whether there is one hidden layer, after which bounds are still tight, and memory enough.
+
+    A seed's estimates may take about 8 MB, and the data may be as large as MNIST's whole test set.
+    """
+    rows, columns = layers[0]["rows"], max(layers[0]["columns"], WIDE)
+    return len(layers) == 2 and (examples + rows) * columns <= 2**21 and examples * rows <= 2**23
 
 
 def new_estimates(layers: np.ndarray, seeds: int, examples: int) -> Estimates:

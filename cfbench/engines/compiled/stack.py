@@ -19,7 +19,7 @@ from cfbench.learner.recipe import Recipe
 from cfbench.models import MLP
 from cfbench.settings.examples import Error, Examples, Stretch
 
-SCREENED_UPDATES = 16  # after more than these, too few of the last predictions stand for screening to pay
+SCREENED_UPDATES = 10  # after more than these, too few of the last predictions stand for screening to pay
 
 _TILES: WeakKeyDictionary[Examples, Tiles] = WeakKeyDictionary()
 _PROJECTED: WeakKeyDictionary[Examples, Projected] = WeakKeyDictionary()
