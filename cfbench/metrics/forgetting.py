@@ -53,7 +53,7 @@ def activation_similarity(
     """
     chosen = hidden if layers == "all" else [hidden[layer] for layer in layers]
     sign = 1 if pairs == "with_self" else -1
-    twice_the_sum = sum((h.sum(1) ** 2 + sign * (h * h).sum(1)).sum(-1) for h in chosen)
+    twice_the_sum = sum((h.sum(1) ** 2).sum(1) + sign * (h * h).sum((1, 2)) for h in chosen)
     probes, units = hidden[0].shape[1], sum(h.shape[2] for h in chosen)
     return twice_the_sum / (probes * (probes + sign) * (units if per_unit else 1))
 
@@ -66,7 +66,7 @@ def pairwise_interference(error_changes: Array) -> Array:
     >>> pairwise_interference(np.array([[-3.0, 1.0]]))
     array([-1.])
     """
-    return error_changes.mean(-1)
+    return error_changes.sum(-1) / error_changes.shape[-1]
 
 
 def average_accuracy(accuracies: np.ndarray) -> np.ndarray:

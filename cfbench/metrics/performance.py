@@ -13,7 +13,7 @@ def rmsve(test_outputs: Array, test_values: Array) -> Array:
     >>> rmsve(np.array([[[1.0], [7.0]]]), np.zeros(2))
     array([5.])
     """
-    return ((test_outputs[..., 0] - test_values) ** 2).mean(-1) ** 0.5
+    return (((test_outputs[..., 0] - test_values) ** 2).sum(-1) / len(test_values)) ** 0.5
 
 
 def baseline_rmsve(mean_return: np.ndarray, test_values: np.ndarray) -> np.ndarray:

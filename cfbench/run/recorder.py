@@ -189,16 +189,14 @@ class Readings:
 
     def measure(self, metric: Metric) -> Any:
         """What a metric's function makes of the readings that it names."""
+        readings = {}
         for name in metric.readings:
             if name not in self.taken:
                 self.taken[name] = self._take(name)
-        readings = {name: self.taken[name] for name in metric.readings}
-        if not metric.on_device:
-            return metric.function(
-                **{name: _read_only(self._to_numpy(value)) for name, value in readings.items()}
-            )
-        values = metric.function(**{name: self._to_device(value) for name, value in readings.items()})
-        return self._to_numpy(values)
+            value = self.taken[name]
+            readings[name] = self._to_device(value) if metric.on_device else _read_only(self._to_numpy(value))
+        values = metric.function(**readings)
+        return self._to_numpy(values) if metric.on_device else values
 
     def _take(self, name: str) -> Array:
         setting, stack, who = self.setting, self.stack, self.who

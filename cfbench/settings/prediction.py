@@ -143,27 +143,29 @@ class EpisodePhase(Phase):
         first = self.episode % CHUNK
         if first == 0:
             self._simulate_chunk()
-        self.span = slice(first, min(first + most.max(), self.lengths.shape[1]))
-        steps = self.lengths[:, self.span].sum(1) * (most > 0)
-        rows = np.minimum(self.firsts[:, first, None] + np.arange(steps.max()), len(self.examples) - 1)
+        self.stop = min(first + int(most.max()), self.bounds.shape[1] - 1)
+        starts = self.bounds[:, first]
+        steps = (self.bounds[:, self.stop] - starts) * (most > 0)
+        rows = np.minimum(starts[:, None] + np.arange(steps.max()), len(self.examples) - 1)
         return Stretch(self.examples, rows[:, :, None], steps)
 
     def advance(self, stretch: Stretch, hits: np.ndarray) -> None:
-        self.episode += self.span.stop - self.span.start
-        self.clock[:] = self.episode
-        self.ended[:] = self.episode == self.length
+        self.episode += self.stop - self.episode % CHUNK
+        self.clock.fill(self.episode)
+        self.ended.fill(self.episode == self.length)
         self.steps += stretch.steps
-        self.returns += self.episode_returns[:, self.span].sum(1)
+        self.returns = self.running_returns[:, self.stop]
 
     def readings(self) -> dict[str, np.ndarray]:
         return {"mean_return": self.returns / np.maximum(self.steps, 1)}
 
     def _simulate_chunk(self) -> None:
         chunks = [self.simulate(starts[self.episode : self.episode + CHUNK]) for starts in self.starts]
-        self.lengths = np.stack([chunk.lengths for chunk in chunks])
-        self.episode_returns = np.stack([np.add.reduceat(chunk.returns, chunk.firsts) for chunk in chunks])
-        ends = self.lengths.cumsum()
-        self.firsts = ends.reshape(self.lengths.shape) - self.lengths
+        ends = np.stack([chunk.lengths for chunk in chunks]).cumsum().reshape(len(chunks), -1)
+        # Each has a column for the start of each episode, and one for the end of the last.
+        self.bounds = np.column_stack([[0, *ends[:-1, -1]], ends])
+        returns = np.stack([np.add.reduceat(chunk.returns, chunk.firsts) for chunk in chunks])
+        self.running_returns = np.column_stack([self.returns, returns]).cumsum(1)
         spare = chunks[0].observations[:1]  # the last row needs a successor, though it is discounted away
         states = np.concatenate([*(chunk.observations for chunk in chunks), spare])
         discounts = np.ones(len(states) - 1, np.float32)
