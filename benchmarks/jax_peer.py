@@ -1,7 +1,7 @@
 """The same work in JAX: compiled loops over steps, and `vmap` over probes and seeds.
 
-It covers the published protocol under SGD and Adam, and takes its data and first weights from
-cfbench, so that only learning and measuring differ. Tests hold it to the author's traces.
+It covers the published protocol under SGD, Adam and `examples/layer_rms.py`, and takes its data and
+first weights from cfbench, so that only learning and measuring differ. Tests hold it to the traces.
 """
 
 from functools import cache, partial
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from cfbench.engines.base import as_rule
+from cfbench.engines.base import Rule, as_rule
 
 LONGEST_MEAN_EPISODE = 256  # streams are padded to one length, so that each program compiles once
 
@@ -35,6 +35,10 @@ def learn(rule, state, x, target):
     g, outputs = jax.grad(loss, has_aux=True)(layers, x, target)
     if rule.kind == "sgd":
         return (jax.tree.map(lambda w, g: w - rule.lr * g, layers, g), m, v, t), outputs
+    if rule.kind == "layer_rms":
+        v = jax.tree.map(lambda v, g: rule.beta2 * v + (1 - rule.beta2) * (g * g).mean(), v, g)
+        layers = jax.tree.map(lambda w, g, v: w - rule.lr * g / (jnp.sqrt(v) + rule.eps), layers, g, v)
+        return (layers, m, v, t), outputs
     t += 1
     m = jax.tree.map(lambda m, g: rule.beta1 * m + (1 - rule.beta1) * g, m, g)
     v = jax.tree.map(lambda v, g: rule.beta2 * v + (1 - rule.beta2) * g * g, v, g)
@@ -117,12 +121,19 @@ def phase_program(rule, measured, end, state, inputs, labels, order, data):
     return state, counts[0], mastered(*counts), series
 
 
+def rule_of(recipe):
+    given = recipe.optimizer.arguments
+    return as_rule(recipe) or Rule("layer_rms", given["lr"], 0, given["alpha"], 1e-8)
+
+
 def first_state(experiment, seed):
     problem = experiment.setting.problem
     layers = [
         (w.T, b) for w, b in experiment.recipe.model.initial_layers(seed, problem.inputs, problem.outputs)
     ]
     zeros = jax.tree.map(np.zeros_like, layers)
+    if rule_of(experiment.recipe).kind == "layer_rms":
+        return layers, (), jax.tree.map(lambda _: np.float32(0), layers), np.float32(0)
     return layers, zeros, zeros, np.float32(0)
 
 
@@ -135,7 +146,7 @@ def run_episodes(experiment, seeds, data):
         discounts = np.pad(episodes.returns < -1, (0, spare)).astype(np.float32)
         streams.append((first_state(experiment, seed), states, discounts, episodes.lengths.cumsum()))
         lengths.append({"episode_steps": episodes.lengths.tolist()})
-    program = episodes_program(as_rule(experiment.recipe), bool(experiment.metrics))
+    program = episodes_program(rule_of(experiment.recipe), bool(experiment.metrics))
     results = jax.block_until_ready(program(*zip(*streams, strict=True), data=data))
     if experiment.metrics:
         for series, (error, similarity, interference) in zip(
@@ -148,7 +159,7 @@ def run_episodes(experiment, seeds, data):
 
 def run_phases(experiment, seeds, data, pools):
     (seed,), setting = seeds, experiment.setting
-    constants = as_rule(experiment.recipe), bool(experiment.metrics), setting.phase_end
+    constants = rule_of(experiment.recipe), bool(experiment.metrics), setting.phase_end
     state, parts = first_state(experiment, seed), []
     for phase, pool in zip(setting.stream([seed]), pools, strict=True):
         state, steps, ended, series = phase_program(*constants, state, *pool, phase.orders[0], data)

@@ -1,8 +1,9 @@
 """The contenders side by side, and how the compiled engine scales. Each section yields a table's rows."""
 
+import json
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 
 from benchmarks.cell import Cell, python
@@ -67,6 +68,13 @@ def contenders(base: Cell, seeds: list[int], settings: list[str]) -> Rows:
         sgd = replace(base, setting="mnist", optimizer="sgd")
         entrants = [entrant for entrant in peers if entrant[1] == 1] + [("compiled", 1)]
         yield from _compare(sgd, [replace(sgd, contender=name, seeds=count) for name, count in entrants])
+
+
+def own_code(base: Cell, seeds: list[int], settings: list[str]) -> Rows:
+    """Users' own code: a seed's time in a job of 50 on one core, with tracing but with its kernels cached."""
+    yield ["Setting", "Case", "Time", "Beside", "Ratio", "Updates, to Adam's"]
+    cell = json.dumps(asdict(replace(base, seeds=50)))
+    yield from map(json.loads, python("-m", "benchmarks.own_code", cell, cores=1).splitlines())
 
 
 def gpu(base: Cell, seeds: list[int], settings: list[str]) -> Rows:

@@ -11,6 +11,7 @@ from torch import Tensor
 from cfbench.settings.examples import Examples, Problem
 
 COLUMNS = ("inputs", "targets", "next_inputs", "discounts", "allowed")
+AT_ONCE = 256  # examples that a memory compares with each other
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,8 @@ class Batch:
 
         Extras are kept where both have them.
         """
+        if not len(other):
+            return self
         share = len(other) / (len(self) + len(other)) if share is None else share
         shares = torch.cat([self.shares * (1 - share), other.shares * share])
         return replace(concatenate([self, other]), shares=shares)
@@ -102,22 +105,14 @@ class Memory:
             {name: each.new_zeros(self.capacity + 1, *each.shape[1:]) for name, each in part.items()}
             for part in offered
         )
-        draws = self._uniform(len(batch))
-        nth = torch.arange(1, len(batch) + 1, device=draws.device) + self.seen
-        places = torch.where(nth <= self.capacity, nth - 1, (draws * nth).long().clamp_max(self.capacity))
-        if len(batch) > 1:  # where two draw one place the later wins, as if they had come in turn
-            places = places.masked_fill(
-                ((places[:, None] == places) & (nth[:, None] < nth)).any(1), self.capacity
-            )
-        for kept, part in zip(self._kept, offered, strict=True):
-            for name, values in kept.items():
-                values[places] = part[name]
-        self.seen += len(batch)
+        for first in range(0, len(batch), AT_ONCE):
+            places = self._places(min(AT_ONCE, len(batch) - first))
+            for kept, part in zip(self._kept, offered, strict=True):
+                for name, values in kept.items():
+                    values[places] = part[name][first : first + AT_ONCE]
 
     def sample(self, count: int) -> Batch:
         """Examples drawn with replacement, with their extra fields in `extras`."""
-        if not self:
-            raise ValueError("the memory is still empty. Ask `if memory:` first")
         draws = self._uniform(count)
         return self._at((draws * draws.new_tensor(self.seen).clamp_max(self.capacity)).long())
 
@@ -126,7 +121,17 @@ class Memory:
         """All that it holds."""
         return self._at(slice(len(self)))
 
+    def _places(self, count: int) -> Tensor:
+        """For the next examples. Where two draw one place the later wins, as if they had come in turn."""
+        draws = self._uniform(count)
+        nth = torch.arange(1, count + 1, device=draws.device) + self.seen
+        self.seen += count
+        places = torch.where(nth <= self.capacity, nth - 1, (draws * nth).long().clamp_max(self.capacity))
+        return places.masked_fill(((places[:, None] == places) & (nth[:, None] < nth)).any(1), self.capacity)
+
     def _at(self, places: Tensor | slice) -> Batch:
+        if not self:
+            raise ValueError("the memory is still empty. Ask `if memory:` first")
         return _evenly(*({name: each[places] for name, each in part.items()} for part in self._kept))
 
 

@@ -1,10 +1,12 @@
 """The benchmarks time the thesis's experiments, and their JAX peer does the same work."""
 
+import numpy as np
 import pytest
 
 from benchmarks.cases import experiment
 from cfbench.results.key import result_key
-from tests.support import make_job
+from cfbench.run.loop import run_seeds
+from tests.support import ROOT, make_job
 from tests.traces import assert_matches, load_trace
 
 
@@ -33,3 +35,14 @@ def test_the_jax_peer_matches_the_traces(setting, optimizer, seeds, data_dir):
     trace, overrides = load_trace(setting, optimizer)
     series = run_jax(make_job(*overrides, f"data_dir='{data_dir}'").experiment, seeds)[0]
     assert_matches(series, trace, optimizer)
+
+
+@pytest.mark.slow
+def test_the_jax_peer_matches_the_tutorials_optimizer():
+    pytest.importorskip("jax", reason="needs the benchmark extra")
+    from benchmarks.jax_peer import run_jax
+
+    job = make_job("optimizer=layer_rms", "setting.episodes=3", config_dir=ROOT / "examples")
+    (theirs,), ours = run_jax(job.experiment, [0]), run_seeds(job.experiment, job.engine, [0]).curves
+    for name in ("rmsve", "activation_similarity", "pairwise_interference"):
+        np.testing.assert_allclose(theirs[name], ours[name].values[0], rtol=1e-2, err_msg=name)

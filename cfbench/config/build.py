@@ -58,10 +58,11 @@ class Config:
     metrics: dict[str, Any] | None = None
 
 
-def build_job(values: Mapping[str, Any], choices: Mapping[str, Any]) -> Job:
+def build_job(values: Mapping[str, Any], choices: Mapping[str, Any], has_gpu: bool | None = None) -> Job:
     """Check all that can be checked before work starts, the data last because it may take a while.
 
-    `values` is a resolved config, and `choices` are Hydra's `runtime.choices`.
+    `values` is a resolved config, and `choices` are Hydra's `runtime.choices`. `has_gpu` speaks for the
+    machine that will run the job, where that is not this one.
     """
     config = construct("", Config, values)
     if config.seed + config.num_seeds > 2**32:
@@ -79,7 +80,9 @@ def build_job(values: Mapping[str, Any], choices: Mapping[str, Any]) -> Job:
     check_writable(results_dir)
     job = Job(
         experiment=experiment,
-        engine=choose_engine(experiment.recipe, config.engine, config.device, config.threads, list(methods)),
+        engine=choose_engine(
+            experiment.recipe, config.engine, config.device, config.threads, list(methods), has_gpu
+        ),
         seeds=range(config.seed, config.seed + config.num_seeds),
         results_dir=results_dir,
         rerun=config.rerun,

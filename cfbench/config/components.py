@@ -107,7 +107,8 @@ def build_parameter_groups(optimizer: dict[str, Any]) -> tuple[ParameterGroup, .
         patterns = [patterns] if isinstance(patterns, str) else patterns
         if not (patterns and isinstance(patterns, list) and all(isinstance(each, str) for each in patterns)):
             raise ConfigError(f"{key}.params: must name its parameters, as in ['*.weight'].")
-        construct(key, Hyperparameters, {"lr": arguments.get("lr") or 1.0})  # 0 freezes a group
+        checked = {"lr": arguments.get("lr") or 1.0, "weight_decay": arguments.get("weight_decay") or 0.0}
+        construct(key, Hyperparameters, checked)  # a step size of 0 freezes a group
         source = arguments.pop("_target_", None)
         groups.append(ParameterGroup(str(name), tuple(patterns), arguments, source and Target(source)))
     return tuple(groups)

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from cfbench.engines.base import Engine, Stack, as_rule
 from cfbench.errors import ConfigError
 from cfbench.learner.recipe import Recipe
 from cfbench.models import MLP
 from cfbench.objectives import BUILT_IN
+
+if TYPE_CHECKING:
+    from cfbench.engines.torch.engine import TorchEngine
 
 EngineName = Literal["auto", "compiled", "torch"]
 DeviceName = Literal["auto", "cpu", "cuda"]
@@ -20,33 +23,50 @@ def choose_engine(
     device: DeviceName,
     threads: int | None,
     method_keys: Sequence[str] = (),
+    has_gpu: bool | None = None,
 ) -> Engine:
-    """`auto` is the fastest that can do the job, unless CUDA is asked for.
+    """`auto` is the fastest that can do the job, and `torch` traces nothing.
 
-    `method_keys` are what errors call the methods.
+    `method_keys` are what errors call the methods. `has_gpu` speaks for another machine than this one.
     """
     threads = threads or _own_cores()
-    obstacle = "runs on the CPU only" if device == "cuda" else None
-    if engine != "torch" and not obstacle and _is_built_in(recipe):
+    if engine == "compiled" and device == "cuda":
+        raise ConfigError("engine: the compiled engine runs on the CPU only. Use engine=auto.")
+    if engine != "torch" and device != "cuda" and _is_built_in(recipe):
         return CompiledEngine(recipe, threads)
 
+    from cfbench.engines.torch.device import choose_device
     from cfbench.engines.torch.engine import TorchEngine
 
-    fallback = TorchEngine(recipe, device, threads, method_keys)  # which checks the recipe
-    if engine == "torch":
-        return fallback
-    if not obstacle:
-        from cfbench.engines.compiled.generated.program import Untraceable
-        from cfbench.engines.compiled.generated.stack import GeneratedEngine
+    plain = TorchEngine(
+        recipe, choose_device(device, has_gpu), threads, method_keys
+    )  # which checks the recipe
+    return plain if engine == "torch" else _traced(plain, engine, device, threads)
 
-        try:
-            return GeneratedEngine(recipe, threads)
-        except Untraceable as reason:
-            fallback.obstacle = f"the update {reason}"
-            obstacle = f"cannot run this, since {fallback.obstacle}"
-    if engine == "compiled":
-        raise ConfigError(f"engine: the compiled engine {obstacle}. Use engine=auto.")
-    return fallback
+
+def _traced(plain: "TorchEngine", engine: EngineName, device: DeviceName, threads: int) -> Engine:
+    """Compiled if it can be, or else stacked, or else as it is."""
+    from cfbench.engines.traced.compiled import GeneratedEngine
+    from cfbench.engines.traced.loops import Untraceable
+    from cfbench.engines.traced.stacked import StackedEngine
+
+    best: Engine = plain
+    try:
+        if device != "cuda":
+            return GeneratedEngine(plain.recipe, threads)
+    except Untraceable as reason:
+        if engine == "compiled":
+            raise ConfigError(
+                f"engine: this cannot be compiled, since the update {reason}. Use engine=auto."
+            ) from None
+        plain.obstacle = f"the update {reason}"
+    try:
+        if not plain.stacked:
+            best = StackedEngine(plain.recipe, plain.device)
+            best.obstacle = plain.obstacle
+    except Untraceable as reason:
+        plain.obstacle = f"the update {reason}"
+    return best
 
 
 def _own_cores() -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -87,18 +88,20 @@ class Learner:
         self.parameters = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
         self.layout = Layout([each.shape for each in self.parameters.values()], isinstance(recipe.model, MLP))
         self._optimizers = Optimizers(recipe, self.parameters)
-        self.optimizers = self._optimizers.instances
         self._target = self.frozen_copy() if self.problem.target_period else None
         self.methods = [make_method(target) for target in recipe.methods]
         for method in self.methods:
             method.start(self)
+        self._optimizers.start_schedule()
+        self._optimizers.check_covers(self.network)
 
     def update(self, new: Batch, last: bool = False) -> Tensor:
         """Learn some examples, and return the outputs that they had before. The `last` ends a schedule."""
         self.draws.begin(self.seed, self.count, UPDATING)
         batch = new
         for method in self.methods:
-            batch = method.extend_batch(self, batch)
+            if (batch := method.extend_batch(self, batch)) is None:
+                raise ValueError(f"{type(method).__name__}.extend_batch must return a batch")
         goals = self.objective.goals(batch, self.predict)
         step, loss = self._differentiate(new, batch, goals)
         leading = batch is new or torch.equal(batch.inputs[: len(new)], new.inputs)
@@ -123,6 +126,7 @@ class Learner:
         self.draws.begin(self.seed, self.count, ENDING_TASK)
         for method in self.methods:
             method.end_task(self, task)
+        self._optimizers.check_covers(self.network)
 
     def evaluate(self) -> None:
         """Get ready to be measured. Only a snapshot undoes this exactly."""
@@ -131,6 +135,11 @@ class Learner:
         self.network.eval()
 
     # What follows is for methods.
+
+    @property
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """The optimizer, and one more for each group of parameters that has its own."""
+        return self._optimizers.instances
 
     def forward(self, inputs: Tensor, network: nn.Module | None = None) -> tuple[Tensor, list[Tensor]]:
         """The outputs and hidden activations of the network, or of a copy, with a row for each example."""
@@ -202,7 +211,14 @@ class Learner:
                 raise ValueError(
                     f"{name!r} has no trained weight. The parameters are {', '.join(self.parameters)}"
                 )
+        weights = [name for name in self.parameters if name.endswith(".weight")]
+        gap = outgoing and weights.index(f"{outgoing}.weight") - weights.index(own[0])
+        if gap == 0 or (gap and gap != 1 and isinstance(self.recipe.model, MLP)):
+            raise ValueError(f"{outgoing!r} is not the layer that {layer!r} feeds")
         chosen = torch.zeros(len(self.parameters[own[0]]), dtype=torch.bool, device=self.device)
+        units = torch.as_tensor(units, dtype=None if len(units) else torch.int64)
+        if units.dtype != torch.bool and len(units.unique()) < len(units):
+            raise ValueError("a unit is listed twice. Give positions, or a mask of type bool")
         chosen[units] = True
         if not chosen.any():
             return
@@ -232,17 +248,21 @@ class Learner:
         loss = step.loss
         for method in self.methods:
             if (term := method.loss(self, step)) is not None:
-                loss = loss + _checked(term, method)
+                loss = loss + _checked(term, method, step)
 
-        moved = self._optimizers.clear_gradients()
+        self._optimizers.clear_gradients()
         loss.backward(retain_graph=bool(self.methods))
-        for parameter in moved:
-            if parameter.grad is None and parameter.requires_grad:
-                parameter.grad = torch.zeros_like(parameter)
+        unused = [each for each in self._optimizers.moved if each.grad is None and each.requires_grad]
+        for parameter in unused:
+            parameter.grad = torch.zeros_like(parameter)
         for method in self.methods:
-            method.edit_gradient(self, step)
+            if method.edit_gradient(self, step) is not None:  # type: ignore[func-returns-value]
+                raise ValueError(f"{type(method).__name__}.edit_gradient must set each .grad, not return it")
+        for parameter in unused if self._optimizers.skip_unused else ():
+            if not (self.methods and parameter.grad is not None and parameter.grad.any()):
+                parameter.grad = None
         if self.recipe.clip_norm is not None:
-            nn.utils.clip_grad_norm_(moved, self.recipe.clip_norm)
+            nn.utils.clip_grad_norm_(self._optimizers.moved, self.recipe.clip_norm)
         return step, loss
 
     def _differentiate_again(self, new: Batch, batch: Batch, goals: Tensor) -> Tensor:
@@ -287,11 +307,22 @@ def _along(axis: int, chosen: Tensor, parameter: Tensor) -> Tensor:
     return chosen.view([-1 if each == axis else 1 for each in range(parameter.ndim)]).expand_as(parameter)
 
 
-def _checked(term: Tensor | float, method: Method) -> Tensor | float:
+def _checked(term: Tensor | float, method: Method, step: Step) -> Tensor | float:
     """A loss without a graph would pass for a method that makes no difference."""
     name = f"{type(method).__name__}.loss"
     if isinstance(term, Tensor) and term.numel() != 1:
         raise ValueError(f"{name} returned shape {tuple(term.shape)}. Return a scalar, such as its mean")
     if not (isinstance(term, Tensor) and term.requires_grad) and term != 0:
         raise ValueError(f"{name} has no gradient. Compute it without .detach(), .item() or no_grad")
+    if isinstance(term, Tensor) and _is_summand(step.loss.grad_fn, term.grad_fn):
+        raise ValueError(f"{name} includes step.loss, which would count twice. Return only what you add")
     return term
+
+
+def _is_summand(part: Any, whole: Any) -> bool:
+    """Of two nodes of autograd's graph."""
+    if whole is None or whole is part:
+        return whole is not None
+    return whole.name().startswith("AddBackward") and any(
+        _is_summand(part, each) for each, _ in whole.next_functions
+    )

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from cfbench.errors import ConfigError
 from cfbench.learner.randomness import generators_kept, reseed
 from cfbench.learner.recipe import ParameterGroup, Recipe
+from cfbench.models import MLP
 from cfbench.target import Target
 
 Parameters = dict[str, nn.Parameter]
@@ -26,15 +26,39 @@ class Optimizers:
         self.recipe, self.parameters = recipe, parameters
         self.instances: list[Optimizer] = []
         self._schedules: list[tuple[Any, Optimizer | None]] = []  # with any optimizer that reads `defaults`
+        self._targets = []
         for target, groups in _divide(recipe, parameters):
-            self.instances.append(optimizer := _make(target, groups))
-            if recipe.schedule is not None:
-                mirrored = _reads_defaults(target, groups[0]["params"])
-                self._schedules.append(
-                    (_schedule(recipe.schedule, optimizer), optimizer if mirrored else None)
-                )
-                self._mirror_rates()
+            self.instances.append(_make(target, groups))
+            self._targets.append((target, groups[0]["params"]))
         self._with_closure = [_wants_closure(each) for each in self.instances]
+        # Every parameter of an MLP has a gradient. Another network's may have none, which PyTorch skips.
+        self.skip_unused = isinstance(recipe.model, MLP) or all(
+            _skips_unused(*each) for each in self._targets
+        )
+
+    def start_schedule(self) -> None:
+        """This comes after the methods' start, since they may add groups of parameters."""
+        for optimizer, made_from in zip(self.instances, self._targets, strict=True):
+            if self.recipe.schedule is not None:
+                mirrored = optimizer if _reads_defaults(*made_from) else None
+                self._schedules.append((_schedule(self.recipe.schedule, optimizer), mirrored))
+        self._targets.clear()
+        self._mirror_rates()
+
+    def check_covers(self, network: nn.Module) -> None:
+        """A parameter that a method has added or thawed must not go untrained without a word."""
+        moved = set(self.moved)
+        for name, parameter in network.named_parameters():
+            if parameter.requires_grad and parameter not in moved:
+                raise ValueError(f"no optimizer moves {name}. Use learner.optimizers[0].add_param_group")
+        for schedule, _ in self._schedules:
+            if len(schedule.optimizer.param_groups) != len(schedule.get_last_lr()):
+                raise ValueError("a schedule cannot take on a group of parameters late. Add it in start")
+
+    @property
+    def moved(self) -> list[Tensor]:
+        """All their parameters, with any that a method has added."""
+        return [each for own in self.instances for group in own.param_groups for each in group["params"]]
 
     def step(self, loss: Tensor, evaluate: Callable[[], Tensor]) -> None:
         """Move the weights by their `.grad`. `evaluate` sets it afresh, and returns the loss."""
@@ -48,12 +72,10 @@ class Optimizers:
                 else:
                     optimizer.step()
 
-    def clear_gradients(self) -> list[Tensor]:
-        """Returns all the parameters that are moved, with any that a method has added."""
-        moved = [each for own in self.instances for group in own.param_groups for each in group["params"]]
-        for parameter in moved:
+    def clear_gradients(self) -> None:
+        """Set each `.grad` to None."""
+        for parameter in self.moved:
             parameter.grad = None
-        return moved
 
     def advance_schedule(self, loss: Tensor) -> None:
         """Set the step sizes of the next update."""
@@ -74,7 +96,7 @@ class Optimizers:
         itself for an average of weights. State in another shape than the parameter's is left alone.
         """
         copies = {name: nn.Parameter(each.detach().clone()) for name, each in self.parameters.items()}
-        new = Optimizers(replace(self.recipe, schedule=None), copies)
+        new = Optimizers(self.recipe, copies)
         for optimizer in new.instances:
             _idle_step(optimizer, 0.0)
         for optimizer, fresh in zip(self.instances, new.instances, strict=True):
@@ -196,33 +218,42 @@ def _reads_defaults(target: Target, parameters: list[nn.Parameter]) -> bool:
     )
 
 
+def _skips_unused(target: Target, parameters: list[nn.Parameter]) -> bool:
+    """Whether it can take a parameter without a gradient. If not, such a parameter gets zeros."""
+    try:
+        _tried(target, parameters, lambda optimizer: None, unused=True)
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
 def _responds(target: Target, parameters: list[nn.Parameter], change: Callable[[Optimizer], None]) -> bool:
     usual, changed = (_tried(target, parameters, each)[1] for each in (lambda optimizer: None, change))
     return not all(map(torch.equal, usual, changed))
 
 
 def _tried(
-    target: Target, parameters: list[nn.Parameter], change: Callable[[Optimizer], None]
+    target: Target, parameters: list[nn.Parameter], change: Callable[[Optimizer], None], unused: bool = False
 ) -> tuple[Optimizer, list[nn.Parameter]]:
     """An optimizer over parameters of the same shapes, after a step, a change and another step."""
     copies = [nn.Parameter(torch.zeros(each.shape)) for each in parameters]
     with generators_kept("cpu"):
         reseed(0, "cpu")
         optimizer = _make(target, [{"params": copies}])
-        _idle_step(optimizer, 1.0)
+        _idle_step(optimizer, 1.0, copies[0] if unused and len(copies) > 1 else None)
         change(optimizer)
         _idle_step(optimizer, 0.5)
     return optimizer, copies
 
 
 @torch.no_grad()
-def _idle_step(optimizer: Optimizer, gradient: float) -> None:
+def _idle_step(optimizer: Optimizer, gradient: float, unused: Tensor | None = None) -> None:
     """A step in which every entry of the gradient is the same."""
 
     def closure() -> Tensor:
         for group in optimizer.param_groups:
             for parameter in group["params"]:
-                parameter.grad = torch.full_like(parameter, gradient)
+                parameter.grad = None if parameter is unused else torch.full_like(parameter, gradient)
         return torch.tensor(gradient)
 
     closure()

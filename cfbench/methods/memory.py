@@ -1,5 +1,6 @@
 """Methods that learn old examples again."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -8,7 +9,7 @@ from pydantic.dataclasses import dataclass
 from cfbench.batch import Batch
 from cfbench.errors import ConfigError
 from cfbench.learner.learner import Learner, Method, Step
-from cfbench.methods.released import column_widths
+from cfbench.objectives import usual_objective
 from cfbench.schema import CHECKED, Count, Decay
 from cfbench.settings.examples import Problem
 
@@ -42,7 +43,7 @@ class Replay(Method):
         if self.memory:
             return batch.join(self.memory.sample(self.samples), share=self.strength)
         learner.uniform(self.samples)  # every update takes the same draws
-        return batch.join(batch[:0], share=self.strength)
+        return replace(batch, shares=batch.shares * (1 - self.strength))
 
     def after_step(self, learner: Learner, step: Step) -> None:
         self.memory.add(step.new)
@@ -50,5 +51,7 @@ class Replay(Method):
 
 def check_capacity(capacity: int, problem: Problem) -> None:
     """Refuse a memory that would be too large."""
-    if capacity > (most := MOST_NUMBERS // sum(column_widths(problem))):
+    classes = problem.inputs + problem.outputs * (1 + problem.multi_head) + 1
+    numbers = classes if usual_objective(problem).classifies else 2 * problem.inputs + 3  # in an example
+    if capacity > (most := MOST_NUMBERS // numbers):
         raise ConfigError(f"method.capacity: a seed's memory may take 256 MB. Keep it to {most} or less.")

@@ -8,9 +8,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cfbench.learner.learner import Learner, Method, Step
+from cfbench.methods.regularisers import TINY
 from cfbench.schema import CHECKED, Decay, NonNegative
-
-TINY = torch.finfo(torch.float32).tiny
 
 
 @dataclass(config=CHECKED)

@@ -18,6 +18,7 @@ from cfbench.batch import Batch
 from cfbench.errors import ConfigError
 from cfbench.learner.learner import Learner, Method, Step
 from cfbench.learner.randomness import noise
+from cfbench.objectives import usual_objective
 from cfbench.settings.examples import Problem
 from cfbench.target import Target
 
@@ -50,7 +51,7 @@ def column_widths(problem: Problem) -> tuple[int, ...]:
     >>> column_widths(Problem((2,), 1, "value"))
     (2, 2, 1, 0, 1, 1)
     """
-    by_td = int(problem.objective == "value")
+    by_td = int(not usual_objective(problem).classifies)
     heads = problem.outputs * problem.multi_head
     return problem.inputs, problem.inputs * by_td, problem.outputs, heads, by_td, 1
 
@@ -215,6 +216,11 @@ class Adapter(Method):
         result = hook(self.step)
         _assign(learner, weights, self.step.weights)
         return result
+
+
+def stacked_form(target: Target) -> StackedMethod | None:
+    """The method itself, if it is written for a stack."""
+    return target() if issubclass(target.load(), StackedMethod) else None  # type: ignore[arg-type]
 
 
 def make_method(target: Target) -> Method:

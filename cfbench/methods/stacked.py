@@ -1,23 +1,22 @@
-"""Five methods as updates of a whole stack at once, which is how the stacked speed runs them.
+"""Five methods as `StackedMethod`s, for the programs that import or derive from them.
 
-These are also the classes that programs import from `cfbench.methods.replay` and its kin.
+They are `cfbench.methods.replay.Replay` and its kin. The options in `conf/method` do not use them.
 """
 
 import math
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 from torch import Tensor
 
-from cfbench.methods import memory, plasticity, regularisers
+from cfbench.methods import memory, regularisers
+from cfbench.methods.regularisers import TINY
 from cfbench.methods.released import StackedBatch, StackedMethod, StackedStep, column_widths
 from cfbench.schema import CHECKED, Count, Decay, NonNegative
 from cfbench.settings.examples import Problem
 from cfbench.target import Target
-
-TINY = torch.finfo(torch.float32).tiny
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -37,7 +36,7 @@ class Replay(StackedMethod):
         return self.samples + problem.batch_size
 
     def start(self, weights: Tensor, problem: Problem) -> dict[str, Tensor]:
-        """One slot more than the capacity takes the examples that are not kept."""
+        """One place more than the capacity takes the examples that are not kept."""
         return {
             "memory": weights.new_zeros(len(weights), self.capacity + 1, sum(column_widths(problem))),
             "seen": weights.new_zeros(len(weights), 1, dtype=torch.float64),
@@ -47,8 +46,8 @@ class Replay(StackedMethod):
         if not self.strength:
             return step.batch
         new, kept = step.batch.data, step.state["memory"]
-        slots = (step.uniform[:, : self.samples] * step.state["seen"].clamp_max(self.capacity)).long()
-        replayed = kept.gather(1, slots[:, :, None].expand(-1, -1, kept.shape[2]))
+        places = (step.uniform[:, : self.samples] * step.state["seen"].clamp_max(self.capacity)).long()
+        replayed = kept.gather(1, places[:, :, None].expand(-1, -1, kept.shape[2]))
         both = StackedBatch(torch.cat([new, replayed], 1), step.batch.problem)
         new_shares, replayed_shares = both.shares.split_with_sizes([new.shape[1], self.samples], 1)
         new_shares.mul_(1 - self.strength)
@@ -59,21 +58,21 @@ class Replay(StackedMethod):
         new, seen = step.batch.data, step.state["seen"]
         draws = step.uniform[:, self.samples : self.samples + new.shape[1]]
         if new.shape[1] == 1:
-            slots = self._slots(seen.add_(1), draws)
+            places = self._places(seen.add_(1), draws)
         else:
             real = step.batch.shares[:, :, 0] > 0
-            slots = self._last_claims(self._slots(seen + real.cumsum(1), draws).where(real, self.capacity))
+            places = self._last_claims(self._places(seen + real.cumsum(1), draws).where(real, self.capacity))
             seen += real.sum(1, keepdim=True)
-        step.state["memory"].scatter_(1, slots[:, :, None].expand_as(new), new)
+        step.state["memory"].scatter_(1, places[:, :, None].expand_as(new), new)
 
-    def _slots(self, nth: Tensor, draws: Tensor) -> Tensor:
+    def _places(self, nth: Tensor, draws: Tensor) -> Tensor:
         return torch.where(nth <= self.capacity, nth - 1, draws * nth).long().clamp_max_(self.capacity)
 
-    def _last_claims(self, slots: Tensor) -> Tensor:
-        """Where examples of one batch draw the same slot, the last wins, as if they had come in turn."""
-        order = torch.arange(slots.shape[1], device=slots.device).expand_as(slots)
-        winners = slots.new_zeros(len(slots), self.capacity + 1).scatter_reduce_(1, slots, order, "amax")
-        return slots.where(winners.gather(1, slots) == order, self.capacity)
+    def _last_claims(self, places: Tensor) -> Tensor:
+        """Where examples of one batch draw the same place, the last wins, as if they had come in turn."""
+        order = torch.arange(places.shape[1], device=places.device).expand_as(places)
+        winners = places.new_zeros(len(places), self.capacity + 1).scatter_reduce_(1, places, order, "amax")
+        return places.where(winners.gather(1, places) == order, self.capacity)
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -164,18 +163,3 @@ class UPGD(StackedMethod):
         excess = (utility / utility.amax(1, keepdim=True).clamp_min_(TINY)).sigmoid_().sub_(0.5)
         weights.add_(step.noise(), alpha=self.strength * self.noise)
         weights.addcmul_(weights - step.state["before"], excess, value=-2 * self.strength)
-
-
-FORMS: dict[Any, type[StackedMethod]] = {
-    memory.Replay: Replay,
-    regularisers.EWC: EWC,
-    regularisers.L2Init: L2Init,
-    plasticity.ShrinkPerturb: ShrinkPerturb,
-    plasticity.UPGD: UPGD,
-}
-
-
-def stacked_form(target: Target) -> StackedMethod | None:
-    """The method as an update of a whole stack, if it has been written as one."""
-    cls = FORMS.get(target.load(), target.load())
-    return cls(**target.arguments) if isinstance(cls, type) and issubclass(cls, StackedMethod) else None

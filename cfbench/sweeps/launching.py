@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from dataclasses import replace
 
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
@@ -60,12 +59,7 @@ def check_job(config: DictConfig) -> Job:
     has_gpu = _asks_for_gpu(config.hydra.launcher)
     if device == "cuda" and not has_gpu:
         raise ConfigError("device: cuda needs a GPU from SLURM. Add hydra.launcher.gpus_per_node=1.")
-    job = build_job(values | {"device": "cpu"} | ({"engine": "torch"} if device == "cuda" else {}), choices)
-    if not has_gpu or job.engine.name == "compiled":
-        return job
-    stand_in = copy.copy(job.engine)
-    stand_in.device = "cuda"
-    return replace(job, engine=stand_in)
+    return build_job(values, choices, has_gpu)
 
 
 def _asks_for_gpu(launcher: DictConfig) -> bool:

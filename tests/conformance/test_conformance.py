@@ -11,6 +11,7 @@ from cfbench.run.loop import run_seeds
 from tests.conformance.found import QUICKEST, options, small_job
 from tests.support import assert_same, skip_without_data
 
+ONE_BY_ONE = (*QUICKEST, "optimizer=adamw", "engine=torch")
 COMPONENTS = [f"{group}={name}" for group in ("setting", "optimizer", "method") for name in options(group)]
 
 
@@ -74,10 +75,10 @@ def test_seeds_do_not_leak(subject):
 
 @pytest.fixture(scope="module")
 def without_a_method(tmp_path_factory):
-    return Subject(small_job(tmp_path_factory.mktemp("results"), "method=none", *QUICKEST), "torch").outcome
+    return Subject(small_job(tmp_path_factory.mktemp("results"), "method=none", *ONE_BY_ONE), "torch").outcome
 
 
 @pytest.mark.parametrize("name", [name for name in options("method") if name != "none"])
 def test_a_method_at_zero_strength_equals_none(name, without_a_method, tmp_path):
-    subject = Subject(small_job(tmp_path, f"method={name}", "method.strength=0", *QUICKEST), "torch")
+    subject = Subject(small_job(tmp_path, f"method={name}", "method.strength=0", *ONE_BY_ONE), "torch")
     assert_same(subject.outcome, without_a_method)

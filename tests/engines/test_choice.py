@@ -25,7 +25,7 @@ def test_what_the_written_kernels_lack_is_generated(beyond):
 
 def test_what_no_kernel_can_do_goes_to_torch_or_is_refused():
     wide = "model.hidden=[2001,2000]", "method=l2_init", "device=cpu"
-    assert make_job(*wide).engine.verdict.startswith("stacked, since the update is mostly large matrix")
+    assert make_job(*wide).engine.verdict.startswith("one by one, since the update is mostly large matrix")
     with pytest.raises(ConfigError, match=r"engine: .*large matrix.*engine=auto"):
         make_job(*wide, "engine=compiled")
 

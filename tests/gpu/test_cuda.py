@@ -14,7 +14,7 @@ from cfbench.models import Module
 from cfbench.settings.examples import Stretch
 from cfbench.target import Target
 from tests.learner import own
-from tests.learner.cases import CASES, METHODS, RULES, assert_close, make_stack, observe, run_case
+from tests.learner.cases import CASES, RULES, STACKED, assert_close, make_stack, observe, run_case
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 SEEDS = [3, 4, 5]
@@ -26,10 +26,10 @@ def on_gpu(case, recipe, **options):
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 @pytest.mark.parametrize(
-    ("rule", "method"), [(rule, None) for rule in RULES] + [("adam", m) for m in METHODS]
+    ("rule", "method"), [(rule, None) for rule in RULES] + [("adam", m) for m in STACKED]
 )
 def test_a_graph_learns_what_the_cpu_does(case, rule, method):
-    recipe = case.recipe(RULES[rule], METHODS.get(method))
+    recipe = case.recipe(RULES[rule], STACKED.get(method))
     assert_close(on_gpu(case, recipe, measure_on_the_way=True), run_case(case, recipe, SEEDS))
 
 
@@ -38,7 +38,7 @@ def test_own_modules_and_optimizers_learn_what_the_cpu_does():
         CASES["heads_in_batches"],
         Module(Target(own.dense, {"outputs": 4, "normalise": True}), ("3",)),
     )
-    recipe = case.recipe(Target(own.SharpnessAware, {"lr": 0.02}), METHODS["replay"], model)
+    recipe = case.recipe(Target(own.SharpnessAware, {"lr": 0.02}), STACKED["replay"], model)
     assert_close(on_gpu(case, recipe), run_case(case, recipe, SEEDS))
 
 
@@ -58,7 +58,7 @@ def test_readings_stay_on_the_device():
 
 def test_the_host_waits_no_more_often_in_a_longer_stretch():
     case = CASES["td"]
-    stack, examples = make_stack(case.recipe(method=METHODS["replay"]), SEEDS, "cuda"), case.probes
+    stack, examples = make_stack(case.recipe(method=STACKED["replay"]), SEEDS, "cuda"), case.probes
 
     def waits(steps):
         stretch = Stretch(examples, np.zeros((3, steps, 1), np.int64), steps - np.arange(3))

@@ -36,6 +36,11 @@ METHODS = {
     "upgd": made(UPGD, strength=1.5, decay=0.8, noise=0.002),
 }
 
+STACKED = {
+    name: made(f"cfbench.methods.stacked.{each.source.__name__}", **each.arguments)
+    for name, each in METHODS.items()
+}
+
 
 @dataclass(frozen=True)
 class Case:

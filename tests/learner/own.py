@@ -114,6 +114,11 @@ class Averaging(torch.optim.Optimizer):
         self.train()
 
 
+def convolutional_with_dropout():
+    layers = [nn.Conv1d(2, 5, 2), nn.BatchNorm1d(5), nn.Tanh(), nn.Flatten(), nn.Dropout(0.3)]
+    return nn.Sequential(*layers, nn.Linear(10, 4))
+
+
 def smooth():
     layers = [nn.Flatten(), nn.Linear(6, 9), nn.LayerNorm(9), nn.Tanh(), Centred(9)]
     layers[-1].shift = [0.5] * 9

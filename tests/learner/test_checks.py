@@ -75,6 +75,41 @@ class Idle(cfbench.Method):
     def help(self): ...
 
 
+class Renamed(cfbench.Method):
+    def start(self, learner): ...
+
+    def on_task_end(self, learner, task): ...
+
+
+class Silent(cfbench.Method):
+    def loss(self, learner, step):
+        step.outputs.sum()
+
+
+class Doubling(cfbench.Method):
+    def loss(self, learner, step):
+        return step.loss + step.outputs.sum()
+
+
+class Returning(cfbench.Method):
+    def edit_gradient(self, learner, step):
+        return learner.gradient(step.loss)
+
+
+class NewHead(cfbench.Method):
+    def end_task(self, learner, task):
+        learner.network.output = torch.nn.Linear(21, 4)
+
+
+@dataclass
+class Resetting(cfbench.Method):
+    units: tuple
+    outgoing: str
+
+    def after_step(self, learner, step):
+        learner.reset_units("linear1", self.units, self.outgoing)
+
+
 class SharedList(cfbench.Method):
     seen = []  # noqa: RUF012
 
@@ -128,6 +163,15 @@ MISTAKES = {
     r"method: .*Unreduced.loss returned shape \(1, 4\)": {"method": made(Unreduced)},
     "method: Mistyped.after_steps is none of the hooks": {"method": made(Mistyped)},
     "method: OldHook.penalty is none of the hooks": {"method": made(OldHook)},
+    "method: Renamed.on_task_end is none of the hooks": {"method": made(Renamed)},
+    "method: Silent.loss returns nothing": {"method": made(Silent)},
+    "method: .*Doubling.loss includes step.loss": {"method": made(Doubling)},
+    "method: .*Returning.edit_gradient must set each .grad": {"method": made(Returning)},
+    "method: .*no optimizer moves output.weight": {"method": made(NewHead)},
+    "method: .*a unit is listed twice": {"method": made(Resetting, units=(0, 1, 0), outgoing=None)},
+    "method: .*'output' is not the layer that 'linear1' feeds": {
+        "method": made(Resetting, units=(0,), outgoing="output")
+    },
     "method: Idle has none of the hooks": {"method": made(Idle)},
     "method: the same seed gave two results": {"method": made(SharedList)},
     "method: measuring cannot rewind the generator": {"method": made(Generating)},
@@ -193,8 +237,11 @@ def test_cuda_is_refused_without_a_gpu(monkeypatch):
 
 def test_auto_takes_a_gpu_where_there_is_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert TorchEngine(CASE.recipe(), "auto", 1).device == "cuda"
-    assert TorchEngine(CASE.recipe(**optimizer(own.Normalised, lr=0.1)), "auto", 1).device == "cuda"
+    assert choose_engine(CASE.recipe(), "torch", "auto", 1).device == "cuda"
+    assert (
+        choose_engine(CASE.recipe(**optimizer(own.Normalised, lr=0.1)), "auto", "cuda", 1).verdict
+        == "stacked"
+    )
 
 
 def test_larger_networks_get_smaller_stacks_and_more_threads():

@@ -18,8 +18,8 @@ from cfbench.models import MLP
 from cfbench.settings.examples import Examples, Stretch
 from tests.learner.cases import (
     CASES,
-    METHODS,
     RULES,
+    STACKED,
     assert_close,
     assert_identical,
     assert_independent,
@@ -59,7 +59,7 @@ def test_value_probes_without_a_successor_are_regressed_on_their_targets():
 
 @each_case
 def test_working_in_small_pieces_changes_nothing(case, monkeypatch):
-    recipe = case.recipe(method=METHODS["replay"])
+    recipe = case.recipe(method=STACKED["replay"])
     whole = run_case(case, recipe, [3, 4, 5])
     monkeypatch.setitem(stacked.BUDGETS, "cpu", 1)
     assert_identical(whole, run_case(case, recipe, [3, 4, 5]))

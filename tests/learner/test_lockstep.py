@@ -10,10 +10,10 @@ from cfbench.engines.torch.stacked import Interference, Stacked, Tables
 from cfbench.engines.torch.update import Parts, Update
 from cfbench.metrics.forgetting import activation_similarity, pairwise_interference
 from cfbench.metrics.performance import rmsve
-from tests.learner.cases import CASES, METHODS, RULES, assert_identical, observe, run_case
+from tests.learner.cases import CASES, RULES, STACKED, assert_identical, observe, run_case
 
 NEED_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "lift_fresh"}
-PAIRS = [(rule, None) for rule in RULES] + [("adam", method) for method in METHODS]
+PAIRS = [(rule, None) for rule in RULES] + [("adam", method) for method in STACKED]
 
 
 class Tape(TorchDispatchMode):
@@ -46,12 +46,12 @@ class Tape(TorchDispatchMode):
 def test_replaying_one_recorded_update_gives_the_same_bits(case, rule, method, monkeypatch):
     monkeypatch.setattr(update, "take_root", torch.Tensor.sqrt_)  # NumPy's cannot be recorded
     case, seeds = CASES[case], [3, 4, 5]
-    recipe = case.recipe(RULES[rule], METHODS.get(method))
+    recipe = case.recipe(RULES[rule], STACKED.get(method))
     assert_identical(observe(case, Stacked(recipe, seeds, "cpu", Tape), seeds), run_case(case, recipe, seeds))
 
 
 @pytest.mark.parametrize("case", ["heads_in_batches", "target_network"])
-@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+@pytest.mark.parametrize("method", STACKED.values(), ids=STACKED)
 def test_learning_and_measuring_stay_on_the_device(case, method):
     """Tensors on the `meta` device have no values to read, and do not mix with the CPU's."""
     case = CASES[case]

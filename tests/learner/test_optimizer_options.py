@@ -14,6 +14,7 @@ from cfbench.settings.examples import Stretch
 from tests.learner import own
 from tests.learner.cases import CASES, RULES, assert_close, assert_independent, made, make_stack, run_case
 from tests.learner.one_seed import OneSeed, column, take
+from tests.methods.own_methods import Hooked
 from tests.support import make_job, run
 
 CASE = CASES["td"]
@@ -180,3 +181,36 @@ def test_a_layer_that_was_left_in_eval_stays_so():
     assert [layer.training for layer in network] == [True, True, False, True, True]
     assert network[2].num_batches_tracked == plain[2].num_batches_tracked == 0
     assert network[3].num_batches_tracked == 2
+
+
+class Fading(nn.Sequential):
+    """Its last layer has a gradient only in the first update."""
+
+    def __init__(self):
+        super().__init__(nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 1), nn.Linear(6, 1))
+        self.updates = 0
+
+    def forward(self, inputs):
+        self.updates += self.training
+        return self[2](self[1](self[0](inputs))) + (self[3](inputs) if self.updates == 1 else 0)
+
+
+@pytest.mark.parametrize(
+    "optimizer", [RULES["adam"], made(own.Normalised, lr=0.1)], ids=["skips", "needs_zeros"]
+)
+def test_a_parameter_without_a_gradient_stays_where_it_is(optimizer):
+    stack = make_stack(CASE.recipe(optimizer, model=Module(made(Fading), ("1",))), [0])
+    weights = []
+    for _ in range(3):
+        weights.append(stack.learners[0].network[3].weight.clone())
+        stack.learn(Stretch(CASE.probes, np.zeros((1, 1, 1), np.int64), np.array([1])))
+    assert not torch.equal(weights[0], weights[1]) and torch.equal(weights[1], weights[2])
+
+
+def test_a_schedule_covers_the_parameters_that_a_method_adds():
+    warm_up = made(lr_scheduler.LinearLR, start_factor=0.01, total_iters=2)
+    stack = make_stack(CASE.recipe(method=made(Hooked), schedule=warm_up), [0])
+    stack.learn(Stretch(CASE.probes, np.zeros((1, 3, 1), np.int64), np.array([3])))
+    assert [group["lr"] for group in stack.learners[0].optimizers[0].param_groups] == pytest.approx(
+        [0.005] * 2
+    )

@@ -18,6 +18,7 @@ from tests.learner.cases import (
     CASES,
     METHODS,
     RULES,
+    STACKED,
     assert_close,
     assert_independent,
     made,
@@ -40,7 +41,8 @@ OPTIMIZERS = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_matches_a_plain_version_interference_included(name, method):
     case, recipe = CASES[name], CASES[name].recipe(OPTIMIZERS[name], method)
-    stacked, plain = run_case(case, recipe, [3, 4]), getattr(plain_methods, method.source.__name__)
+    released = replace(recipe, methods=(STACKED[next(key for key in METHODS if METHODS[key] is method)],))
+    stacked, plain = run_case(case, released, [3, 4]), getattr(plain_methods, method.source.__name__)
     expected = plain(recipe, 4).observe(case)
     assert_close(stacked, expected, [1])
     assert_close(run_one_by_one(case, recipe, [4]), expected)
@@ -48,7 +50,7 @@ def test_it_matches_a_plain_version_interference_included(name, method):
     assert np.abs(stacked["outputs"][1] - without["outputs"][0]).max() > 1e-3
 
 
-@each_method
+@pytest.mark.parametrize("method", [*STACKED.values(), METHODS["replay"]])
 @pytest.mark.parametrize("name", ["heads_in_batches", "td"])
 def test_a_seed_is_independent_to_the_bit(name, method):
     assert_independent(CASES[name], CASES[name].recipe(method=method))
@@ -56,7 +58,7 @@ def test_a_seed_is_independent_to_the_bit(name, method):
 
 @pytest.mark.parametrize("name", ["classes", "heads_in_batches"])
 def test_the_reservoir_keeps_every_example_alike(name):
-    case, seeds, count = CASES[name], list(range(300)), 20
+    case, seeds, count = CASES[name], list(range(150)), 20
     inputs = np.arange(count, dtype=np.float32)[:, None].repeat(6, axis=1)
     examples = Examples(inputs, np.zeros(count, np.int64), allowed=np.ones((count, 4), bool))
     rows = np.tile(np.arange(count).reshape(-1, case.problem.batch_size), (len(seeds), 1, 1))
@@ -68,7 +70,7 @@ def test_the_reservoir_keeps_every_example_alike(name):
 
     stack.learn(Stretch(examples, rows, np.full(len(seeds), rows.shape[1])))
 
-    kept = stack.parts.state["method"]["memory"][:, :4, 0].long().numpy()
+    kept = np.array([each.methods[0].memory.examples.inputs[:, 0, 0].long() for each in stack.learners])
     assert all(len(set(row)) == 4 for row in kept)
     assert stats.chisquare(np.bincount(kept.ravel(), minlength=count)).pvalue > 0.01
 

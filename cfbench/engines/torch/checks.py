@@ -1,13 +1,16 @@
 """Trying a recipe on made-up examples, so that a mistake in it shows before anything is launched."""
 
 import difflib
+import dis
 import inspect
+import itertools
 import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import CodeType
 
 import numpy as np
 import torch
@@ -19,7 +22,7 @@ from cfbench.errors import ConfigError
 from cfbench.learner.learner import Method
 from cfbench.learner.recipe import Recipe
 from cfbench.methods import released
-from cfbench.methods.stacked import stacked_form
+from cfbench.methods.released import stacked_form
 from cfbench.models import MLP
 from cfbench.objectives import BUILT_IN, usual_objective
 from cfbench.settings.examples import Examples, Stretch
@@ -71,13 +74,30 @@ def _check_method(recipe: Recipe, target: Target, stacked: bool) -> None:
 def _check_hooks(cls: type[Method]) -> None:
     """A hook that is never called would pass for a method that makes no difference."""
     overridden = [name for name in HOOKS if getattr(cls, name) is not getattr(Method, name)]
-    for name, _ in inspect.getmembers(cls, inspect.isfunction):
-        spare = [hook for hook in HOOKS if hook not in overridden]
-        resembles = difflib.get_close_matches(name, spare, 1, 0.8) or name in released.HOOKS
-        if name not in HOOKS and name[0] != "_" and resembles:
+    functions = {name: inspect.unwrap(each) for name, each in inspect.getmembers(cls, inspect.isfunction)}
+    mentioned = {name for function in functions.values() for name in _names_in(function.__code__)}
+    for name, function in functions.items():
+        resembles = difflib.get_close_matches(name, HOOKS, 1, 0.8) or name in released.HOOKS
+        takes_learner = "learner" in inspect.signature(function).parameters
+        if name not in HOOKS and name[0] != "_" and name not in mentioned and (resembles or takes_learner):
             raise _no_hook(cls, name, HOOKS)
+    if "loss" in overridden and not _returns_something(functions["loss"].__code__):
+        raise ConfigError(f"method: {cls.__name__}.loss returns nothing. Return what it adds to the loss.")
     if not overridden:
         raise ConfigError(f"method: {cls.__name__} has none of the hooks {', '.join(HOOKS)}. Write one.")
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _returns_something(code: CodeType) -> bool:
+    return any(
+        (last.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None))
+        or (last.opname == "RETURN_CONST" and last.argval is not None)
+        for before, last in itertools.pairwise(dis.get_instructions(code))
+    )
 
 
 def _check_stacked_hooks(cls: type[released.StackedMethod]) -> None:

@@ -27,14 +27,16 @@ class TorchStack(Stack):
         return array.cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
 
 
-def choose_device(device: str) -> str:
+def choose_device(device: str, has_gpu: bool | None = None) -> str:
     """`auto` is a GPU where there is one."""
     # Without this mode, MKL's rounding on AMD processors depends on where a matrix lies in memory, and so on
     # a seed's place in its stack. MKL reads the variable once, when PyTorch first computes with it.
     os.environ.setdefault("MKL_CBWR", "AUTO")
+    if device != "cpu" and has_gpu is None:
+        has_gpu = torch.cuda.is_available()
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cuda" and not torch.cuda.is_available():
+        return "cuda" if has_gpu else "cpu"
+    if device == "cuda" and not has_gpu:
         raise ConfigError("device: PyTorch finds no CUDA GPU on this machine. Use device=cpu.")
     return device
 

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from cfbench.engines.base import Engine, Stack, as_rule
 from cfbench.engines.torch.checks import check_recipe
-from cfbench.engines.torch.device import choose_device
 from cfbench.engines.torch.one_by_one import OneByOne
 from cfbench.engines.torch.pacing import cuda_graph, row_bytes
 from cfbench.engines.torch.stacked import Stacked
 from cfbench.engines.torch.update import Parts
 from cfbench.learner.recipe import Recipe
-from cfbench.methods.stacked import stacked_form
+from cfbench.methods.released import stacked_form
 from cfbench.models import MLP
 from cfbench.objectives import BUILT_IN
 
@@ -21,12 +20,12 @@ THREADED_SIZE = 4096  # with fewer weights a step is mostly Python, and threads 
 
 
 class TorchEngine(Engine):
-    """Runs a recipe stacked where it can, and else one seed after another."""
+    """Runs a recipe stacked where that has been written out, and else one seed after another."""
 
     name = "torch"
 
     def __init__(self, recipe: Recipe, device: str, threads: int, method_keys: Sequence[str] = ()) -> None:
-        self.recipe, self.device, self.stacked = recipe, choose_device(device), is_stackable(recipe)
+        self.recipe, self.device, self.stacked = recipe, device, is_stackable(recipe)
         self.speed = "stacked" if self.stacked else "one by one"
         # Users' code draws from the global generators, which threads would share.
         self.stack_size, self.workers = TAKING_TURNS, 1

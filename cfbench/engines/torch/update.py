@@ -17,8 +17,7 @@ from cfbench.engines.base import Rule, as_rule
 from cfbench.learner.layout import Layout
 from cfbench.learner.randomness import noise
 from cfbench.learner.recipe import Recipe
-from cfbench.methods.released import StackedBatch, StackedMethod, StackedStep, initial_state
-from cfbench.methods.stacked import stacked_form
+from cfbench.methods.released import StackedBatch, StackedMethod, StackedStep, initial_state, stacked_form
 from cfbench.models import MLP
 from cfbench.settings.examples import Error
 

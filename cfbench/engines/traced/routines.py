@@ -1,34 +1,35 @@
-"""Making a kernel of one thing that is done to a learner, and checking it against the learner's own code."""
+"""Tracing what is done to a learner, and checking what is made of it against the learner's own code."""
 
+import itertools
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cfbench.batch import COLUMNS, Batch
-from cfbench.engines.compiled.drivers import Rows, Work, aligned_bytes, drive, start_of
-from cfbench.engines.compiled.generated.forms import SEED, Contents, Form, Place, changed, dtype_name
-from cfbench.engines.compiled.generated.machine_code import Kernel, compile_program
-from cfbench.engines.compiled.generated.program import Buffer, Loop, Untraceable, View
-from cfbench.engines.compiled.generated.tracing import Trace
+from cfbench.engines.traced.drivers import Rows, Work, aligned_bytes, start_of
+from cfbench.engines.traced.forms import SEED, Contents, Form, Place, changed, dtype_name
+from cfbench.engines.traced.loops import Buffer, Untraceable, View, constant
+from cfbench.engines.traced.trace import Call, Trace
 from cfbench.learner.learner import Learner
 from cfbench.learner.recipe import Recipe
 from cfbench.settings.examples import Examples
 
-MOST_WORK = 4_000_000  # turns of an update's loops; beyond it PyTorch's own matrix products are as fast
 TOO_LARGE = "is mostly large matrix products, which PyTorch does as fast"
 ROUNDING, COARSE_ROUNDING = 1e-3, 0.1  # allowed in a change: in float32, and where bfloat16 is used
+NUDGES = (0, 2e-6, -3e-6, 5e-6, -7e-6)  # just enough to make inputs round otherwise
 
 Function = Callable[[Learner, Batch], list[Tensor]]
 
 
 class Feed:
-    """A table of examples as kernels are fed it. A batch of it lies at the start of their scratch memory."""
+    """A table of examples as traces are fed it. A batch of it lies at the start of their scratch memory."""
 
     def __init__(self, examples: Examples, recipe: Recipe) -> None:
         self.problem, self.places, self.end = recipe.problem, dict[str, int](), 0
@@ -59,22 +60,21 @@ class Effect(NamedTuple):
     form: Form
     state: np.ndarray
 
+    @property
+    def tensors(self) -> dict[Hashable, Tensor]:
+        """The results and the learner's state, under keys that compare between effects."""
+        return {**dict(enumerate(self.results)), **_tensors(self.form, self.state)}
+
 
 class Variant(NamedTuple):
-    """A kernel for one path through a function, from one form and with one size of batch."""
+    """One path through a function, from one form and with one size of batch."""
 
-    kernel: Kernel
+    code: Any  # what an engine has built of the trace
     before: Form
     after: Form
     examples: int
     results: list[View]  # with offsets from the first
     words: int  # that they take up
-
-    @property
-    def row(self) -> list[int]:
-        """Its entry in a table of kernels."""
-        code = self.kernel.address, self.kernel.constants.ctypes.data
-        return [self.before.number, self.examples, *code, self.after.number, self.before.size]
 
     def unpack(self, words: np.ndarray) -> list[np.ndarray]:
         """Its results, behind any leading axes of what `drive` copied out."""
@@ -90,29 +90,40 @@ class Variant(NamedTuple):
 
 @dataclass(eq=False)
 class Routine:
-    """A function of a learner and a batch, and the kernels that there are for it so far."""
+    """A function of a learner and a batch, and the paths through it that have been traced."""
 
     function: Function
     learns: bool  # or else what it does to the learner is thrown away
-    variants: list[Variant] = field(default_factory=list)
-    table: np.ndarray = field(default_factory=lambda: np.empty((0, 6), np.int64))  # as `drive` takes them
-    state_bytes: int = 0
-    scratch_bytes: int = 0
-
-    def add(self, variant: Variant) -> None:
-        """Other threads may be using the table, so it grows last."""
-        self.state_bytes = max(self.state_bytes, variant.before.size, variant.after.size)
-        self.scratch_bytes = max(self.scratch_bytes, variant.kernel.scratch_bytes)
-        self.variants.append(variant)
-        self.table = np.vstack([self.table, variant.row])
+    variants: tuple[Variant, ...] = ()
 
 
-class Compiler:
-    """Knows the forms of one recipe's learners, and makes kernels for them."""
+class Tracer(ABC):
+    """Knows the forms of one recipe's learners, and makes variants for them. Subclasses say how those run."""
 
     def __init__(self) -> None:
         self.forms: list[Form] = []
         self._by_signature: dict[Hashable, Form] = {}
+
+    def new_trace(self) -> Trace:
+        """An empty trace."""
+        return Trace()
+
+    @abstractmethod
+    def admit(self, trace: Trace) -> None:
+        """Raise `Untraceable` if an update is better left to another speed."""
+
+    @abstractmethod
+    def build(self, trace: Trace, results: list[View], learns: bool, feed: Feed, examples: int) -> Any:
+        """A variant's code."""
+
+    @abstractmethod
+    def drive(
+        self, variants: Sequence[Variant], taken: np.ndarray, learns: bool, rows: Rows, feed: Feed, work: Work
+    ) -> None:
+        """Put each seed's batches through the variant whose guards hold, until there is none or it diverges.
+
+        Unless it `learns`, the rows stay as they are. `taken` notes the variants that each seed has used.
+        """
 
     def take(
         self, learner: Learner, variables: frozenset[Place] = frozenset([SEED])
@@ -131,7 +142,7 @@ class Compiler:
         routine.function(
             form.load(state), feed.batch(rows)
         )  # so a mistake in the user's code shows as itself
-        before, batch, trace = Contents(form.load(state)), feed.batch(rows), Trace()
+        before, batch, trace = Contents(form.load(state)), feed.batch(rows), self.new_trace()
         for name, place in feed.places.items():
             column = getattr(batch, name)
             trace.bind(column, Buffer(dtype_name(column.dtype), column.numel(), offset=place))
@@ -147,42 +158,48 @@ class Compiler:
         expected = self._run(routine, form, state, feed.batch(rows), variables)
         if self._by_signature.get(signature) is not expected.form:
             raise Untraceable("behaves otherwise when it is followed, as if it checked a number's exact type")
-        if trace.program.work > MOST_WORK:
-            raise Untraceable(TOO_LARGE)
         _keep_state(trace, form, expected.form, contents)
+        self.admit(trace)
         return trace, results, expected
 
-    def compile(
+    def variant(
         self, routine: Routine, form: Form, state: np.ndarray, feed: Feed, rows: np.ndarray
     ) -> Variant:
-        """A kernel for the path that this seed takes on these rows, checked there and on other examples."""
+        """The path that this seed takes on these rows, checked there and on other examples."""
         trace, results, expected = self.trace(routine, form, state, feed, rows)
         views, end = [], feed.end
         for result in results:
             buffer = Buffer(result.load().dtype, math.prod(result.shape), offset=end)
             views.append(buffer.view(result.shape))
-            trace.program.store(views[-1], result.load())
+            trace.move(views[-1], result)
             end = start_of(8, end + buffer.bytes)
-        outputs = {view.buffer for view in views}
-
-        def kept(buffer: Buffer) -> bool:
-            return buffer in outputs or (routine.learns and buffer.region == "state")
-
-        kernel = compile_program(trace.program, kept, end)
-        variant = Variant(kernel, form, expected.form, len(rows), views, (end - feed.end) // 8)
-        rounding, got = (
-            COARSE_ROUNDING if trace.coarse else ROUNDING,
-            _attempt(variant, routine, state, feed, rows),
-        )
-        agrees = got is not None and _agree(got, expected, form, state, rounding)
-        others = (rows + len(feed.examples) // 2) % len(feed.examples)
-        # A value that had slipped past the trace would be frozen at the first batch's.
-        if agrees and len(rows) and (got := _attempt(variant, routine, state, feed, others)):
-            expected = self._run(routine, form, state, feed.batch(others), expected.form.variables)
-            agrees = _agree(got, expected, form, state, rounding)
-        if not agrees:
-            raise Untraceable("gives other numbers than its kernel does")
+        code = self.build(trace, views, routine.learns, feed, len(rows))
+        variant = Variant(code, form, expected.form, len(rows), views, (end - feed.end) // 8)
+        rounding = COARSE_ROUNDING if trace.coarse else ROUNDING
+        # A value that had slipped past the trace would be frozen at the first batch's, so try a second too.
+        for tried in [rows, (rows + len(feed.examples) // 2) % len(feed.examples)][: 1 + bool(len(rows))]:
+            if (got := self._attempt(variant, routine, state, feed, tried)) is None and tried is not rows:
+                break
+            batches = (_nudged(feed.batch(tried), nudge) for nudge in NUDGES)
+            effects = (self._run(routine, form, state, each, expected.form.variables) for each in batches)
+            if got is None or not _agree(got, effects, _tensors(form, state), rounding):
+                raise Untraceable("gives other numbers when its trace is run")
         return variant
+
+    def _attempt(
+        self, variant: Variant, routine: Routine, state: np.ndarray, feed: Feed, rows: np.ndarray
+    ) -> Effect | None:
+        """What the variant gives, unless its guards fail."""
+        size, zero = max(variant.before.size, variant.after.size), np.zeros(1, np.int64)
+        stack = Rows(zero, aligned_bytes(1, size), zero + variant.before.number)
+        stack.states[0, : variant.before.size] = state[: variant.before.size]
+        work = feed.work(zero, rows[None, None].copy(), zero + 1, variant.words)
+        try:
+            self.drive([variant], np.zeros((1, 1), np.uint8), routine.learns, stack, feed, work)
+        except RuntimeError as error:
+            raise Untraceable(f"cannot be stacked ({str(error).splitlines()[0].rstrip('.')})") from error
+        results = [torch.from_numpy(each) for each in variant.unpack(work.results[0, 0])]
+        return Effect(results, variant.after, stack.states[0]) if work.done[0] == 1 else None
 
     def _run(
         self, routine: Routine, form: Form, state: np.ndarray, batch: Batch, variables: frozenset[Place]
@@ -192,60 +209,53 @@ class Compiler:
 
 
 def _keep_state(trace: Trace, before: Form, after: Form, contents: Contents) -> None:
-    """End the program by moving what the learner now holds to where its next form keeps it."""
-    program = trace.program
+    """End the trace by moving what the learner now holds to where its next form keeps it."""
     sources = [
         trace.view(torch.empty(0, dtype=dtype).set_(storage)) for storage, dtype in contents.storages.items()
     ]
     for place, target in zip(after.places, after.buffers[len(sources) :], strict=True):
         number = contents.cells[place].value
         traced = hasattr(number, "tensor")
-        sources.append(trace.view(number.tensor) if traced else program.constant(number, target.dtype))
+        sources.append(trace.view(number.tensor) if traced else constant(number, target.dtype))
     moves = []
     for source, target in zip(sources, after.buffers, strict=True):
         whole = source._replace(shape=(target.size,), strides=(1,))
         if source.buffer.region == "state":
             if (source.buffer.offset, source.offset) == (target.offset, 0):
                 continue
-            program.store(
-                copy := program.temporary(target.dtype, whole.shape), whole.load()
-            )  # before it is overwritten
+            trace.move(copy := Buffer(target.dtype, target.size).view(), whole)  # before it is overwritten
             whole = copy
-        moves.append((target.view(), whole.load()))
-    if after is not before:  # whose buffers overlap these, unknown to the program
-        program.loops.append(Loop(barrier=True))
+        moves.append((target.view(), whole))
+    trace.state_bytes = max(before.size, after.size)
+    if after is not before:  # whose buffers overlap these, unknown to the trace
+        trace.calls.append(Call("barrier", [], {}, []))
     for move in moves:
-        program.store(*move)
+        trace.move(*move)
 
 
-def _attempt(
-    variant: Variant, routine: Routine, state: np.ndarray, feed: Feed, rows: np.ndarray
-) -> Effect | None:
-    """What the kernel gives, unless its guards fail."""
-    size, one = max(variant.before.size, variant.after.size), np.ones(1, np.int64)
-    memory = aligned_bytes(size), aligned_bytes(variant.kernel.scratch_bytes)
-    stack = Rows(aligned_bytes(1, size), one * variant.before.number, *memory)
-    stack.states[0, : variant.before.size] = state[: variant.before.size]
-    work = feed.work(one - 1, rows[None, None].copy(), one, variant.words)
-    drive(np.array([variant.row]), np.zeros((1, 1), np.uint8), routine.learns, stack, work)
-    results = [torch.from_numpy(each) for each in variant.unpack(work.results[0, 0])]
-    return Effect(results, variant.after, stack.states[0]) if work.done[0] == 1 else None
+def _agree(got: Effect, effects: Iterator[Effect], before: dict[Hashable, Tensor], rounding: float) -> bool:
+    """Whether each result, and each tensor's change, is that of the first of the effects but for rounding.
 
-
-def _agree(got: Effect, expected: Effect, before: Form, state: np.ndarray, rounding: float) -> bool:
-    """Whether each result, and each tensor's change, is the learner's own but for rounding."""
-    if got.form is not expected.form:
+    The others are on nudged inputs. They show where rounding is magnified, as it is when Adam divides by a
+    gradient that would be 0 without it.
+    """
+    true = next(effects)
+    if got.form is not true.form:
         return False
-    ours, theirs, starts = (
-        _tensors(got.form, got.state),
-        _tensors(got.form, expected.state),
-        _tensors(before, state),
-    )
-    triples: list[tuple[Tensor, Tensor, Tensor | int]] = [
-        (*pair, 0) for pair in zip(got.results, expected.results, strict=True)
-    ]
-    triples += [(ours[key], theirs[key], starts.get(key, 0)) for key in ours]
-    return all(_close(*each, rounding) for each in triples)
+    ours, wanted = got.tensors, true.tensors
+    doubtful = set(ours)
+    for near in (each.tensors for each in itertools.chain([true], effects) if each.form is true.form):
+        doubtful -= {
+            key for key in doubtful if _close(ours[key], wanted[key], near[key], before.get(key, 0), rounding)
+        }
+        if not doubtful:
+            return True
+    return False
+
+
+def _nudged(batch: Batch, nudge: float) -> Batch:
+    signs = torch.randn(batch.inputs.shape, generator=torch.Generator().manual_seed(0)).sign()
+    return replace(batch, inputs=batch.inputs * (1 + nudge * signs))
 
 
 def _tensors(form: Form, state: np.ndarray) -> dict[Hashable, Tensor]:
@@ -256,10 +266,11 @@ def _tensors(form: Form, state: np.ndarray) -> dict[Hashable, Tensor]:
     }
 
 
-def _close(ours: Tensor, wanted: Tensor, start: Tensor | int, rounding: float) -> bool:
+def _close(ours: Tensor, wanted: Tensor, near: Tensor, start: Tensor | int, rounding: float) -> bool:
     """Whole numbers may differ in a few places, where a tie has tipped an argmax."""
     if not wanted.is_floating_point():
         return bool((ours != wanted).sum() <= wanted.numel() // 500)
     finite, size = wanted.isfinite(), partial(torch.linalg.vector_norm, dtype=torch.float64)
     allowed = rounding * size((wanted - start).nan_to_num(0, 0, 0)) + 1e-6 * size(wanted[finite]) + 1e-30
+    allowed += 4 * size((wanted - near).nan_to_num(0, 0, 0))
     return torch.equal(ours.isfinite(), finite) and bool(size((ours - wanted)[finite]) <= allowed)

@@ -5,23 +5,103 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import torch
 from numpy.polynomial import Polynomial
 
-from cfbench.engines.compiled.generated.program import (
+from cfbench.engines.traced import drivers
+from cfbench.engines.traced.loops import (
     COMPARISONS,
     POSITIONS,
     SHORT_ROW,
+    Buffer,
+    Loop,
     Program,
     Store,
     Untraceable,
     Value,
     View,
+    constant,
 )
+from cfbench.engines.traced.trace import Call
+from cfbench.learner.randomness import FIRST_DRAW
 
 UNROLLED = 16  # a product over so few is written out, and so fuses with what follows
 BLOCK = 4  # rows and columns of a product that are summed at once, so that each load serves several
 FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan atan atan2 erf"
+LITERAL_POWERS = (0.5, 1, 2, 3)
+UNIFORM, NORMAL = ("rand", "rand_like", "uniform"), ("randn", "randn_like", "normal")
 FRACTIONS = 17  # of the continued fraction for tanh
+
+
+def can_lower(name: str) -> bool:
+    """Whether an operation has loops of its own."""
+    return name in ELEMENTWISE or name in OTHERS or name in UNIFORM + NORMAL
+
+
+def lower(calls: Sequence[Call]) -> Program:
+    """A trace as loops."""
+    program, generator = Program(), Buffer("int64", drivers.GENERATOR_SIZE).view()
+    unseeded = None  # the stream, until the first draw from PyTorch's generator
+    for call in calls:
+        name = call.name + "imum" * (call.name in ("max", "min") and isinstance([*call.args, 0][1], View))
+        if name in ("reseed", "hashed"):
+            for place, number in zip((drivers.SEED, drivers.COUNT), call.args, strict=False):
+                program.store(generator.cut(0, place, 1), number.load())
+        if name == "reseed":
+            unseeded = call.args[2]
+        elif name == "hashed":
+            program.loops.append(
+                Loop(call=(name, generator, call.out, call.out.shape[0], FIRST_DRAW + call.args[2]))
+            )
+        elif name in UNIFORM + NORMAL:
+            program.loops += (
+                [] if unseeded is None else [Loop(call=("seed", generator, generator, 0, unseeded))]
+            )
+            unseeded = None
+            _draw(program, generator, call)
+        elif name in ELEMENTWISE:
+            _elementwise(program, name, call)
+        else:
+            try:
+                OTHERS[name](program, call.out, *call.args, **call.kwargs)
+            except TypeError as error:
+                raise Untraceable(f"uses {name} with arguments that have no compiled form") from error
+    return program
+
+
+def _elementwise(program: Program, name: str, call: Call) -> None:
+    dtype = call.out.load().dtype
+    if name in (*COMPARISONS, "isnan", "isinf"):  # they answer in another type than they compute in
+        first, second = (
+            torch.empty([1] * len(each.shape), dtype=getattr(torch, each.load().dtype))
+            if isinstance(each, View)
+            else each
+            for each in (call.args[0], call.args[-1])
+        )
+        dtype = str(torch.result_type(first, second)).removeprefix("torch.")
+
+    def value(each: Any) -> Any:
+        if isinstance(each, View):
+            return each.load().to(dtype)
+        if name == "pow" and each is call.args[1] and each in LITERAL_POWERS:
+            return Value("literal", dtype, (each,))
+        return constant(each, dtype).load() if isinstance(each, int | float) else each
+
+    options = {key: value(each) for key, each in call.kwargs.items()}
+    program.store(call.out, ELEMENTWISE[name](*map(value, call.args), **options))
+
+
+def _draw(program: Program, generator: View, call: Call) -> None:
+    """The very numbers that PyTorch's generator would give."""
+    out, in_place = call.out, call.args[:1] == [call.out]
+    in_order = out.spread(out.shape).strides == out.buffer.view(out.shape).spread(out.shape).strides
+    if out.buffer.dtype != "float32" or not in_order or (call.name in ("normal", "uniform") and not in_place):
+        raise Untraceable(f"draws by {call.name} in a way that has no compiled form")
+    given = call.args[1:] if in_place else []
+    first, second = (_number(each, out) for each in [*given, *(0, 1)[len(given) :]])
+    kind, drawn = "uniform" if call.name in UNIFORM else "normal", program.temporary("float32", out.shape)
+    program.loops.append(Loop(call=(kind, generator, drawn, drawn.buffer.size, 0)))
+    program.store(out, drawn.load() * (second - first if kind == "uniform" else second) + first)
 
 
 def _function(op: str) -> Callable[..., Value]:
@@ -96,7 +176,9 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     **{op: _function(op) for op in (*FUNCTIONS.split(), *COMPARISONS, "mul", "maximum", "minimum", "fmod")},
     **{op: _whole(op) for op in ("floor", "ceil", "trunc", "round")},
     **{f"{kind}_{op}": _function(op) for kind in ("logical", "bitwise") for op in ("and", "or", "xor")},
-    **dict.fromkeys(["clone", "_to_copy", "lift_fresh_copy", "convert_element_type"], lambda x, *_, **__: x),
+    **dict.fromkeys(
+        ["move", "clone", "_to_copy", "lift_fresh_copy", "convert_element_type"], lambda x, *_, **__: x
+    ),
     "copy": lambda x, source, *_: source,
     "fill": lambda x, value: value,
     "zero": lambda x: x.like(0),
@@ -163,6 +245,23 @@ def _zeros(program: Program, out: View, *_: Any, **__: Any) -> None:
     program.store(out, out.load().like(0))
 
 
+@_lowers("guard")
+def _guard(program: Program, out: Any, first: View, second: View | None = None, *, answer: Any) -> None:
+    value = first.axes([]).load()
+    if second:
+        differs = first.load().apply("ne", second.load()).to("int64")
+        value = program.reduce("add", differs, first.shape, _axes(first, None)).axes([]).load().apply("eq", 0)
+    value = value.to("bool") if isinstance(answer, bool) else value
+    expected = constant(answer, value.dtype).load()
+    both_nan = value.apply("ne", value).apply("and", expected.apply("ne", expected))
+    program.loops.append(Loop(guard=value.apply("eq", expected).apply("or", both_nan)))
+
+
+@_lowers("barrier")
+def _barrier(program: Program, out: Any) -> None:
+    program.loops.append(Loop(barrier=True))
+
+
 @_lowers("ones", "ones_like", "new_ones")
 def _ones(program: Program, out: View, *_: Any, **__: Any) -> None:
     program.store(out, out.load().like(1))
@@ -170,7 +269,7 @@ def _ones(program: Program, out: View, *_: Any, **__: Any) -> None:
 
 @_lowers("full", "full_like", "new_full", "scalar_tensor")
 def _full(program: Program, out: View, *args: Any, **_: Any) -> None:
-    program.store(out, _number(program, args[-1], out))
+    program.store(out, _number(args[-1], out))
 
 
 @_lowers("arange")
@@ -287,7 +386,7 @@ def _addmm(
     program: Program, out: View, x: View, left: View, right: View, beta: Any = 1, alpha: Any = 1
 ) -> None:
     terms = [(_product(program, left, right), alpha), (x.load() if beta else out.load().like(0), beta)]
-    first, second = (term if scale == 1 else term * _number(program, scale, out) for term, scale in terms)
+    first, second = (term if scale == 1 else term * _number(scale, out) for term, scale in terms)
     program.store(out, first + second)
 
 
@@ -370,9 +469,7 @@ def _scatter(combine: str | None) -> Any:
         program.store(out, x.load())
         view, shift = _along(out, dim, index)
         value = (
-            source._replace(shape=index.shape).load()
-            if isinstance(source, View)
-            else _number(program, source, out)
+            source._replace(shape=index.shape).load() if isinstance(source, View) else _number(source, out)
         )
         program.store(view, value, shift, combine)
 
@@ -447,5 +544,5 @@ def _positions(shape: tuple[int, ...], axis: int) -> Value:
     return View(POSITIONS, 0, shape, strides).load()
 
 
-def _number(program: Program, number: float, out: View) -> Value:
-    return program.constant(number, out.load().dtype).load()
+def _number(number: float, out: View) -> Value:
+    return constant(number, out.load().dtype).load()

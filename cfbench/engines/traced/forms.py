@@ -23,9 +23,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfbench.engines.compiled.drivers import aligned_bytes, start_of
-from cfbench.engines.compiled.generated.numbers import Number
-from cfbench.engines.compiled.generated.program import BYTES, Buffer, Untraceable
+from cfbench.engines.traced.drivers import aligned_bytes, start_of
+from cfbench.engines.traced.loops import BYTES, Buffer, Untraceable
+from cfbench.engines.traced.numbers import Number
 from cfbench.learner.learner import Learner
 from cfbench.learner.randomness import Draws
 from cfbench.learner.recipe import Recipe

@@ -18,12 +18,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from platformdirs import user_cache_path
 
 from cfbench.atomic import atomic_write
-from cfbench.engines.compiled.drivers import DONE, OTHER_PATH, OUT_OF_RANGE, aligned_bytes, drawing, start_of
-from cfbench.engines.compiled.generated.program import BYTES, POSITIONS, Buffer, Loop, Program, Value, View
+from cfbench.engines.traced.drivers import DONE, OTHER_PATH, OUT_OF_RANGE, aligned_bytes, drawing, start_of
+from cfbench.engines.traced.loops import BYTES, POSITIONS, Buffer, Loop, Program, Value, View
 
 BIT, BYTE, SHORT, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 TYPES = {"bool": BIT, "int64": LONG, "float32": ir.FloatType(), "float64": ir.DoubleType()}
-STORED = TYPES | {"bool": BYTE, "bfloat16": SHORT, "int32": WORD}
+STORED = TYPES | {"bool": BYTE, "uint8": BYTE, "bfloat16": SHORT, "int32": WORD}
 REGIONS = ("state", "scratch", "constants")
 SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 INTRINSICS = {"abs": "fabs", "round": "rint"} | {
@@ -36,6 +36,7 @@ class Kernel(NamedTuple):
 
     address: int
     constants: np.ndarray
+    place: int  # of the constants
     scratch_bytes: int
 
 
@@ -48,7 +49,9 @@ def compile_program(program: Program, kept: Callable[[Buffer], bool], first_free
             constants[offset : offset + buffer.data.nbytes] = buffer.data.reshape(-1).view(np.uint8)
     # llvmlite has no way to write this attribute, without which LLVM leaves half of AVX-512's width unused.
     text = str(writer.module).replace(" nounwind", ' nounwind "prefer-vector-width"="512"')
-    return Kernel(_loaded(text).get_function_address("kernel"), constants, writer.ends["scratch"])
+    return Kernel(
+        _loaded(text).get_function_address("kernel"), constants, constants.ctypes.data, writer.ends["scratch"]
+    )
 
 
 @cache
@@ -227,7 +230,7 @@ class Writer:
             bits = builder.bitcast(value, WORD)
             half = builder.add(builder.and_(builder.lshr(bits, WORD(16)), WORD(1)), WORD(0x7FFF))
             return builder.trunc(builder.lshr(builder.add(bits, half), WORD(16)), SHORT)
-        convert = {"bool": builder.zext, "int32": builder.trunc}.get(dtype)
+        convert = {"bool": builder.zext, "int32": builder.trunc, "uint8": builder.trunc}.get(dtype)
         return convert(value, STORED[dtype]) if convert else value
 
     def _load(self, view: View, shift: Any = None) -> Any:
@@ -238,7 +241,7 @@ class Writer:
         value = self.held[view] if held else builder.load(self._pointer(view, shift))
         if dtype == "bfloat16":
             return builder.bitcast(builder.shl(builder.zext(value, WORD), WORD(16)), TYPES["float32"])
-        convert = {"bool": builder.trunc, "int32": builder.sext}.get(dtype)
+        convert = {"bool": builder.trunc, "int32": builder.sext, "uint8": builder.zext}.get(dtype)
         return convert(value, TYPES[view.load().dtype]) if convert else value
 
     def _position(self, view: View) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from cfbench.engines.choice import choose_engine
+from cfbench.engines.traced.stacked import StackedEngine
 from cfbench.errors import ConfigError
 from cfbench.learner.recipe import ParameterGroup
 from cfbench.models import Module
 from cfbench.settings.examples import Stretch
-from tests.generated import tripping
 from tests.learner import own
 from tests.learner.cases import (
     CASES,
@@ -27,19 +27,24 @@ from tests.learner.cases import (
 )
 from tests.methods import own_methods
 from tests.support import ROOT, assert_same, run
+from tests.traced import tripping
 
 SEEDS = [6, 7, 9]  # each takes over a dozen steps
 TORCH = "Adadelta Adafactor Adagrad AdamW Adamax ASGD NAdam RAdam Rprop".split()  # noqa: SIM905
 
 
-def assert_as_eager(case, recipe, retired=0):
+def traced(recipe, speed):
+    return StackedEngine(recipe, "cpu") if speed == "stacked" else choose_engine(recipe, "compiled", "cpu", 1)
+
+
+def assert_as_eager(case, recipe, retired=0, speed="compiled"):
     """It also gives a seed the same bits alone, with kernels made on it, as among others."""
-    case, engine = CASES[case], choose_engine(recipe, "compiled", "cpu", 1)
+    case, engine = CASES[case], traced(recipe, speed)
     stack = engine.stack(SEEDS)
     together = observe(case, stack, SEEDS, measure_on_the_way=True)
     assert len(stack.retired) == retired and bool(engine.warned) == bool(retired), engine.warned
     assert_close(together, run_one_by_one(case, recipe, SEEDS))
-    alone = choose_engine(recipe, "compiled", "cpu", 1).stack(SEEDS[2:])
+    alone = traced(recipe, speed).stack(SEEDS[2:])
     assert_identical(together, observe(case, alone, SEEDS[2:]), [2])
     return engine
 
@@ -94,6 +99,30 @@ OTHERS = {
 )
 def test_methods_and_options(case, name):
     assert_as_eager(case, CASES[case].recipe(**OTHERS[name]))
+
+
+@pytest.mark.parametrize(
+    ("case", "parts"),
+    [
+        (
+            "classes",
+            {"model": Module(made(own.convolutional_with_dropout), ("2",)), "optimizer": RULES["momentum"]},
+        ),
+        slow("heads_in_batches", OTHERS["distillation"]),
+        slow("target_network", {"optimizer": made("torch.optim.AdamW", lr=0.002), "clip_norm": 1.0}),
+        slow("classes", OTHERS["upgd"]),
+        *(slow("td", {"optimizer": made(each, lr=0.005)}) for each in (tripping.ByValue, tripping.Noisy)),
+        slow("td", {"optimizer": made(tripping.LateSorting, lr=0.005)}),
+    ],
+)
+def test_the_stacked_speed(case, parts):
+    assert_as_eager(case, CASES[case].recipe(**parts), speed="stacked")
+
+
+def test_what_cannot_be_compiled_is_stacked():
+    recipe = CASES["classes"].recipe(model=Module(made(own.convolutional_with_dropout), ("2",)))
+    verdict = choose_engine(recipe, "auto", "cpu", 1).verdict
+    assert verdict.startswith("stacked, since the update uses convolution, which has no compiled form")
 
 
 def test_a_module_with_buffers():

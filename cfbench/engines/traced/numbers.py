@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from cfbench.engines.compiled.generated.program import Untraceable
+from cfbench.engines.traced.loops import Untraceable
 
 MATH = ("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tanh", "pow")
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")

@@ -61,12 +61,11 @@ def _pointer(typing: Any, address: Any, dtype: Any) -> Typed:
 
 
 class Rows(NamedTuple):
-    """Some seeds' learners, and room to work on one."""
+    """Some seeds' learners."""
 
+    seeds: np.ndarray
     states: np.ndarray  # (seeds, bytes)
     forms: np.ndarray  # (seeds,): the number of each one's form
-    spare: np.ndarray  # for a copy of one state
-    scratch: np.ndarray
 
 
 class Work(NamedTuple):
@@ -94,15 +93,20 @@ def _gather(work: Work, rows: np.ndarray, scratch: int) -> int:
 
 
 @kernel
-def drive(kernels: np.ndarray, taken: np.ndarray, learns: bool, stack: Rows, work: Work) -> None:
-    """Put each seed's batches through the kernel whose guards hold, until there is none or it diverges.
-
-    Unless it `learns`, each works on a new copy of the state. `taken` notes the kernels that a seed has used.
-    """
-    mode, scratch = swap_float_mode(FLUSHING), np.int64(stack.scratch.ctypes.data)
+def drive(
+    kernels: np.ndarray,
+    taken: np.ndarray,
+    learns: bool,
+    stack: Rows,
+    spare: np.ndarray,
+    room: np.ndarray,
+    work: Work,
+) -> None:
+    """`Tracer.drive` for a table of kernels. Unless it `learns`, each works on a `spare` copy."""
+    mode, scratch = swap_float_mode(FLUSHING), np.int64(room.ctypes.data)
     for n, seed in enumerate(work.who):
         state, paths = np.int64(stack.states[seed].ctypes.data), 0
-        own = state if learns else np.int64(stack.spare.ctypes.data)
+        own = state if learns else np.int64(spare.ctypes.data)
         for used in taken[seed]:
             paths += used
         while 0 <= work.done[n] < work.steps[n] and paths <= MOST_PATHS:

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from torch.nn import functional as f
 
 import cfbench
-from cfbench.engines.compiled.generated.kernels import Routine
-from cfbench.engines.compiled.generated.stack import GeneratedEngine
 from cfbench.engines.torch.one_by_one import OneByOne
+from cfbench.engines.traced.compiled import GeneratedEngine
+from cfbench.engines.traced.routines import Routine
 from tests.learner.cases import CASES, RULES, made
 
 CASE = CASES["heads_in_batches"]

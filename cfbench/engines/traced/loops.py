@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BYTES = {"bool": 1, "bfloat16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
+BYTES = {"bool": 1, "uint8": 1, "bfloat16": 2, "int32": 4, "float32": 4, "int64": 8, "float64": 8}
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 SHORT_ROW = 16  # a loop over fewer fills no vector
 
@@ -67,7 +67,9 @@ class View(NamedTuple):
 
     def load(self, shift: "Value | None" = None) -> "Value":
         """Its elements, or those that lie `shift` further on."""
-        dtype = {"bfloat16": "float32", "int32": "int64"}.get(self.buffer.dtype, self.buffer.dtype)
+        dtype = {"bfloat16": "float32", "int32": "int64", "uint8": "int64"}.get(
+            self.buffer.dtype, self.buffer.dtype
+        )
         return Value("load", dtype, (self,) if shift is None else (self, shift))
 
 
@@ -127,6 +129,12 @@ class Value:
 
     def __truediv__(self, other: Any) -> "Value":
         return self.apply("div", other)
+
+
+def constant(data: Any, dtype: str) -> View:
+    """Numbers that a kernel is handed when it runs, so that jobs which differ in them share it."""
+    array = np.array(data, dtype)
+    return Buffer(dtype, array.size, "constants", data=array).view(array.shape)
 
 
 class Store(NamedTuple):
@@ -197,11 +205,6 @@ class Program:
     def __init__(self) -> None:
         self.loops: list[Loop] = []
         self.work = 0  # turns of all loops
-
-    def constant(self, data: Any, dtype: str) -> View:
-        """Numbers that the kernel is handed when it runs, so that jobs which differ in them share it."""
-        array = np.array(data, dtype)
-        return Buffer(dtype, array.size, "constants", data=array).view(array.shape)
 
     def temporary(self, dtype: str, shape: Sequence[int]) -> View:
         """New scratch memory."""

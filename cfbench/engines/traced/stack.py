@@ -1,9 +1,9 @@
-"""The compiled speed for a user's own optimizer, network or methods.
+"""Running a user's own optimizer, network or methods from traces of their code.
 
 Each seed is a row of bytes (`forms`). The first time that one takes a path through the learner's code, that
-path is traced (`tracing`, `numbers`), turned into loops (`operations`, `program`), compiled (`machine_code`),
-and checked against the code itself (`kernels`). A seed whose code does what no kernel can goes on in PyTorch.
-Which of these happens to a seed depends on that seed alone.
+path is traced (`trace`, `numbers`), made ready to run, and checked against the code itself (`routines`).
+`compiled` runs it as machine code (`operations`, `loops`, `machine_code`, `drivers`), and `stacked` through
+`torch.vmap`. A seed whose code does what no trace can goes on one by one.
 """
 
 import logging
@@ -19,17 +19,6 @@ from torch import Tensor
 
 from cfbench.batch import Batch
 from cfbench.engines.base import Engine
-from cfbench.engines.compiled.drivers import MOST_PATHS, Rows, Work, aligned_bytes, drive
-from cfbench.engines.compiled.generated.forms import SEED, Contents, Place, changed
-from cfbench.engines.compiled.generated.kernels import (
-    MOST_WORK,
-    TOO_LARGE,
-    Compiler,
-    Feed,
-    Function,
-    Routine,
-)
-from cfbench.engines.compiled.generated.program import Untraceable
 from cfbench.engines.torch.checks import made_up
 from cfbench.engines.torch.one_by_one import (
     OneByOne,
@@ -38,6 +27,15 @@ from cfbench.engines.torch.one_by_one import (
     scored_update,
     take,
     taking_turns,
+)
+from cfbench.engines.traced.drivers import MOST_PATHS, Rows, Work, aligned_bytes
+from cfbench.engines.traced.forms import SEED, Contents, Place, changed
+from cfbench.engines.traced.loops import Untraceable
+from cfbench.engines.traced.routines import (
+    Feed,
+    Function,
+    Routine,
+    Tracer,
 )
 from cfbench.learner.learner import Learner
 from cfbench.learner.recipe import Recipe
@@ -60,33 +58,53 @@ def _working() -> Iterator[None]:
         yield
 
 
-class GeneratedEngine(Engine):
-    """Runs a recipe in kernels made from its own code. Making one raises `Untraceable` if it cannot."""
+class TracedEngine(Engine, Tracer):
+    """Making one raises `Untraceable` if the recipe's update cannot be traced."""
 
-    name, device, speed = "compiled", "cpu", "compiled"
-
-    def __init__(self, recipe: Recipe, threads: int) -> None:
-        self.recipe, self.workers = recipe, threads
-        with _working():
-            self.stack_size = min(25, max(1, STACK_BYTES // _try_tracing(recipe)))
-        self.compiler = Compiler()
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe = recipe
         self.routines: dict[Hashable, Routine] = {}
-        self.tables: dict[Examples, Batch] = {}  # the test data and probes, which kernels hold as constants
+        self.tables: dict[Examples, Batch] = {}  # the test data and probes, which traces hold as constants
         self.warned: set[str] = set()
+        with _working():
+            self.stack_size = max(1, STACK_BYTES // self._try_tracing())
+        super().__init__()  # a sweep holds many engines, and those forms were made on made-up examples
 
-    def stack(self, seeds: Sequence[int]) -> "GeneratedStack":
-        return GeneratedStack(self, seeds)
+    def stack(self, seeds: Sequence[int]) -> "TracedStack":
+        return TracedStack(self, seeds)
+
+    def _try_tracing(self) -> int:
+        """Trace updates on made-up examples until a path recurs. Returns the size of a seed's row."""
+        recipe, examples = self.recipe, made_up(self.recipe)
+        (form, state), (other, _) = (self.take(Learner(recipe, seed, make_method, "cpu")) for seed in (0, 1))
+        if other is not form:
+            raise Untraceable("keeps Python values that differ between seeds")
+        routine, feed, paths = Routine(_learn, learns=True), Feed(examples, recipe), []
+        for count in range(FIRST_PATHS):
+            rows = (np.arange(recipe.problem.batch_size) + count) % len(examples)
+            trace, _, effect = self.trace(routine, form, state, feed, rows)
+            if (path := (form, trace.path)) in paths:
+                self.variant(routine, form, state, feed, rows)
+                return form.size
+            paths.append(path)
+            _, form, state = effect
+        values = Counter(line for line, _ in {guard for _, guards in paths for guard in guards})
+        line, count = max(values.items(), key=lambda item: item[1], default=(None, 0))
+        if count < 3:
+            raise Untraceable("keeps a list or another Python object that changes at every update")
+        raise Untraceable("needs a changing number's plain value" + (f", at {line}" if line else ""))
 
 
-class GeneratedStack(OneByOne):
-    """Does in kernels what it can, and leaves the rest to `OneByOne`."""
+class TracedStack(OneByOne):
+    """Does by traces what it can, and leaves the rest to `OneByOne`."""
 
-    def __init__(self, engine: GeneratedEngine, seeds: Sequence[int]) -> None:
-        self.engine, self.compiler = engine, engine.compiler
+    def __init__(self, engine: TracedEngine, seeds: Sequence[int]) -> None:
+        self.engine = engine
         forms = np.full(len(seeds), RETIRED)
-        self.rows = Rows(aligned_bytes(len(seeds), 0), forms, aligned_bytes(0), aligned_bytes(0))
+        self.rows = Rows(np.array(seeds, np.int64), aligned_bytes(len(seeds), 0), forms)
         self.retired: dict[int, tuple[Learner, Snapshot]] = {}  # those that go on in PyTorch
-        self.taken: dict[Routine, np.ndarray] = {}  # (seeds, kernels): whether each has used each
+        self.taken: dict[Routine, np.ndarray] = {}  # (seeds, variants): whether each has used each
         self.feeds: WeakKeyDictionary[Examples, Feed] = WeakKeyDictionary()
         super().__init__(engine.recipe, seeds, "cpu")
 
@@ -103,7 +121,7 @@ class GeneratedStack(OneByOne):
                 yield learner
                 self.retired[place] = learner, Snapshot(learner) if changing else snapshot
             else:
-                form = self.compiler.forms[self.rows.forms[place]]
+                form = self.engine.forms[self.rows.forms[place]]
                 learner = form.load(self.rows.states[place])
                 before = Contents(learner) if changing else None
                 yield learner
@@ -146,33 +164,35 @@ class GeneratedStack(OneByOne):
         rows: np.ndarray,
         steps: np.ndarray | None = None,
     ) -> Work:
-        """Take the seeds as far as kernels can, making those that are missing."""
+        """Take the seeds as far as variants can, making those that are missing."""
         feed, rows = self._feed(examples), np.require(rows, np.int64, ["C", "W"])
         steps = np.full(len(who), rows.shape[1]) if steps is None else steps.astype(np.int64)
         work, given_up = feed.work(who.astype(np.int64), rows, steps, 1), np.isin(who, list(self.retired))
         while True:
-            if len(table := routine.table):
-                if work.results.shape[2] != routine.variants[0].words:
-                    work = feed.work(work.who, rows, steps, routine.variants[0].words)
-                self._make_room(routine.state_bytes, routine.scratch_bytes)
-                self.taken[routine] = _widened(self.taken.get(routine, self.rows.states[:, :0]), len(table))
-                drive(table, self.taken[routine], routine.learns, self.rows, work)
+            if variants := routine.variants:
+                if work.results.shape[2] != variants[0].words:
+                    work = feed.work(work.who, rows, steps, variants[0].words)
+                self._make_room(max(max(each.before.size, each.after.size) for each in variants))
+                self.taken[routine] = _widened(
+                    self.taken.get(routine, self.rows.states[:, :0]), len(variants)
+                )
+                self.engine.drive(variants, self.taken[routine], routine.learns, self.rows, feed, work)
             if (work.done < 0).any():
                 raise IndexError("a tensor was indexed out of its range. Use engine=torch to see the line")
             if not len(waiting := np.flatnonzero((work.done < steps) & ~given_up)):
                 return work
             with _working():
-                if table is routine.table:  # or else another thread has just made a kernel
+                if variants is routine.variants:  # or else another thread has just added one
                     n = waiting[0]
                     given_up[n] = not self._extend(routine, int(who[n]), feed, rows[n, work.done[n]])
 
     def _extend(self, routine: Routine, place: int, feed: Feed, rows: np.ndarray) -> bool:
-        """Make the kernel that a seed is waiting for, if there can be one."""
-        form, state = self.compiler.forms[self.rows.forms[place]], self.rows.states[place]
+        """Make the variant that a seed is waiting for, if there can be one."""
+        form, state = self.engine.forms[self.rows.forms[place]], self.rows.states[place]
         try:
             if routine in self.taken and self.taken[routine][place].sum() > MOST_PATHS:
                 raise Untraceable(f"takes more than {MOST_PATHS} different paths")
-            routine.add(self.compiler.compile(routine, form, state, feed, rows[rows >= 0]))
+            routine.variants += (self.engine.variant(routine, form, state, feed, rows[rows >= 0]),)
         except Untraceable as reason:
             if routine.learns:
                 self._retire(place, form.load(state), reason)
@@ -188,25 +208,19 @@ class GeneratedStack(OneByOne):
         variables: Callable[[], frozenset[Place]] = lambda: frozenset([SEED]),
     ) -> None:
         try:
-            form, state = self.compiler.take(learner, variables())
+            form, state = self.engine.take(learner, variables())
         except Untraceable as reason:
             self._retire(place, learner, reason)
         else:
-            self._make_room(form.size, 0)
+            self._make_room(form.size)
             self.rows.forms[place], self.rows.states[place, : form.size] = form.number, state[: form.size]
 
     def _retire(self, place: int, learner: Learner, reason: Untraceable) -> None:
         self.retired[place], self.rows.forms[place] = (learner, Snapshot(learner)), RETIRED
         self._warn(f"Some seeds go on one by one, since the update {reason}.")
 
-    def _make_room(self, state_bytes: int, scratch_bytes: int) -> None:
-        states, forms, spare, scratch = self.rows
-        self.rows = Rows(
-            _widened(states, state_bytes),
-            forms,
-            _widened(spare, state_bytes),
-            _widened(scratch, scratch_bytes),
-        )
+    def _make_room(self, size: int) -> None:
+        self.rows = self.rows._replace(states=_widened(self.rows.states, size))
 
     def _routine(self, key: Hashable, function: Function, learns: bool = False) -> Routine:
         routines = self.engine.routines
@@ -248,26 +262,3 @@ def _widened(memory: np.ndarray, size: int) -> np.ndarray:
     larger = aligned_bytes(*memory.shape[:-1], size)
     larger[..., : memory.shape[-1]] = memory
     return larger
-
-
-def _try_tracing(recipe: Recipe) -> int:
-    """Trace updates on made-up examples until one takes a path that another has. Returns a seed's bytes."""
-    compiler, examples = Compiler(), made_up(recipe)
-    (form, state), (other, _) = (compiler.take(Learner(recipe, seed, make_method, "cpu")) for seed in (0, 1))
-    if other is not form:
-        raise Untraceable("keeps Python values that differ between seeds")
-    if form.learner.layout.used * recipe.problem.batch_size > MOST_WORK:
-        raise Untraceable(TOO_LARGE)
-    routine, feed, paths = Routine(_learn, learns=True), Feed(examples, recipe), []
-    for count in range(FIRST_PATHS):
-        rows = (np.arange(recipe.problem.batch_size) + count) % len(examples)
-        trace, _, effect = compiler.trace(routine, form, state, feed, rows)
-        if (path := (form, trace.path)) in paths:
-            return form.size
-        paths.append(path)
-        _, form, state = effect
-    values = Counter(line for line, _ in {guard for _, guards in paths for guard in guards})
-    line, count = max(values.items(), key=lambda item: item[1], default=(None, 0))
-    if count < 3:
-        raise Untraceable("keeps a list or another Python object that changes at every update")
-    raise Untraceable("needs a changing number's plain value" + (f", at {line}" if line else ""))

@@ -1,0 +1,225 @@
+"""Running a learner's own code once, and writing down each operation on tensors."""
+
+import random
+import traceback
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cfbench.engines.torch.checks import users_line
+from cfbench.engines.traced.forms import Contents, Form, bytes_of, dtype_name, surroundings
+from cfbench.engines.traced.loops import BYTES, Buffer, Untraceable, View, constant
+from cfbench.engines.traced.numbers import Number, following_numbers
+from cfbench.learner.randomness import Draws, global_seed
+
+READING = ("_local_scalar_dense", "equal", "is_nonzero")  # they give Python a value
+
+
+class Call(NamedTuple):
+    """An operation of PyTorch's, with views for its tensors, or one of these:
+
+    guard    the one argument, or the equality of the two, must be `answer`
+    move     copy the argument
+    barrier  nothing may be done out of turn across it
+    reseed   seed PyTorch's generator from a seed, a count and a stream
+    hashed   `uniform_draws` of a seed and a count, after so many others
+    """
+
+    name: str  # as if it were not in place
+    args: list[Any]
+    kwargs: dict[str, Any]
+    written: list[View]
+    operation: Any = None
+
+    @property
+    def out(self) -> Any:
+        """What it writes to: a view, or a list of several."""
+        return self.written[0] if len(self.written) == 1 else self.written
+
+    @property
+    def views(self) -> list[View]:
+        """All that it reads or writes."""
+        return [*_views_in([self.args, list(self.kwargs.values())]), *self.written]
+
+
+class Trace(TorchDispatchMode):
+    """Sees every operation, the backward pass's too. Reading a value makes a guard that it is as it was.
+
+    An operation whose name it does not `know` is made of simpler ones, if PyTorch can.
+    """
+
+    def __init__(self, knows: Callable[[str], bool] = lambda name: True) -> None:
+        super().__init__()
+        self.knows, self.draws = knows, TracedDraws(self)
+        self.calls: list[Call] = []
+        self.buffers: dict[torch.UntypedStorage, Buffer] = {}
+        self.path: list[tuple[str | None, str]] = []  # each guard's line in the user's code, and its value
+        self.state_bytes = 0
+        self.coarse = False  # it computes in bfloat16
+
+    def bind(self, tensor: Tensor, buffer: Buffer) -> None:
+        """Say where the kernel will find a tensor that the code starts with."""
+        self.buffers[tensor.untyped_storage()] = buffer
+
+    def follow(self, form: Form, function: Callable[[], list[Tensor]]) -> list[Tensor]:
+        """Trace what a function does to a form's learner. Its changing numbers are left as `Number`s."""
+        learner, contents = form.learner, Contents(form.learner)
+        self.state_bytes = form.size
+        self.draws.start = learner.seed, learner.count
+        self.buffers |= dict(zip(contents.storages, form.buffers, strict=False))
+        for place, buffer in zip(form.places, form.buffers[len(contents.storages) :], strict=True):
+            cell = contents.cells[place]
+            cell.put(number := Number(torch.tensor(cell.value, dtype=getattr(torch, buffer.dtype))))
+            self.bind(number.tensor, buffer)
+        outside, draws, learner.draws = (surroundings(contents), _generators()), learner.draws, self.draws
+        try:
+            with following_numbers(contents.scopes), self:
+                results = function()
+        except Exception as error:  # the same code has just run without a trace
+            cause = (
+                error if isinstance(error, Untraceable) else f"cannot be followed ({type(error).__name__})"
+            )
+            line = users_line(traceback.extract_tb(error.__traceback__))
+            raise Untraceable(f"{cause}, at {line}" if line else str(cause)) from error
+        finally:
+            learner.draws = draws
+        for name, value in surroundings(contents).items():
+            if outside[0].get(name) != value:
+                raise Untraceable(f"changes {name}, which is a global or belongs to a class")
+        if _generators() != outside[1]:
+            raise Untraceable("draws from the generator of NumPy or Python, and not from PyTorch's")
+        return results
+
+    def view(self, tensor: Tensor) -> View:
+        """A tensor that is neither the learner's nor made on the way is a constant."""
+        storage, dtype = tensor.untyped_storage(), dtype_name(tensor.dtype)
+        if storage not in self.buffers:
+            size = storage.nbytes() // BYTES[dtype]
+            self.buffers[storage] = Buffer(dtype, size, "constants", data=bytes_of(storage).copy())
+        if (buffer := self.buffers[storage]).dtype != dtype:
+            raise Untraceable("views one tensor in two types")
+        self.coarse |= dtype == "bfloat16"
+        return View(buffer, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+
+    def move(self, target: View, source: View) -> None:
+        """Add a copy to what has been traced."""
+        self.calls.append(Call("move", [source], {}, [target]))
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, operation.overloadpacket.__name__.removesuffix("_")
+        if name == "lift_fresh":  # a new tensor from Python's or NumPy's values, which may then be changed
+            name, operation = "clone", torch.ops.aten.clone.default
+        if operation.namespace == "profiler" or operation.is_view or name == "_unsafe_view":
+            return operation(*args, **kwargs)
+        if name in READING:
+            return self._guard(args, operation(*args))
+        if (
+            name in ("set", "resize", "resize_as")
+            or kwargs.get("generator")
+            or _has_changing_shape(operation, args)
+        ):
+            raise Untraceable(f"uses {name} in a way that cannot be repeated")
+        if torch.Tag.inplace_view in operation.tags:
+            return operation(*args, **kwargs)
+        if not self.knows(name):
+            parts = _decompositions()[operation] if operation in _decompositions() else None  # noqa: SIM401
+            with self:
+                if not parts or (result := parts(*args, **kwargs)) is NotImplemented:
+                    raise Untraceable(f"uses {name}, which has no compiled form")
+            return result
+
+        views, options = self._views([args, {key: each for key, each in kwargs.items() if key != "out"}])
+        result = operation(*args, **kwargs)
+        for each in tensors_in(result):
+            size = each.untyped_storage().nbytes() // each.element_size()
+            buffer = self.buffers.setdefault(each.untyped_storage(), Buffer(dtype_name(each.dtype), size))
+            if buffer.region == "constants" or buffer.size < size:
+                raise Untraceable("changes a tensor that is outside the learner, or resizes one")
+        self.calls.append(Call(name, views, options, self._views(tensors_in(result)), operation))
+        return result
+
+    def _views(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._views(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._views(each) for each in value]
+        return self.view(value) if isinstance(value, Tensor) else value
+
+    def _guard(self, tensors: Any, answer: Any) -> Any:
+        if len({each.shape for each in tensors}) == 1:
+            self.calls.append(Call("guard", self._views(tensors), {"answer": answer}, []))
+            self.path.append((users_line(_frames_within_learner()), repr(answer)))
+        return answer
+
+
+class TracedDraws(Draws):
+    """Stands in for a learner's source of randomness, and notes what the same draws are made from."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__("cpu")
+        self.trace = trace
+        self.start = 0, 0  # the seed and the count, as plain numbers
+
+    def seed_generators(self, seed: Any, count: Any, stream: int) -> None:
+        torch.default_generator.manual_seed(global_seed(*self.start, stream))
+        self.trace.calls.append(Call("reseed", [self._view(seed), self._view(count), stream], {}, []))
+
+    def uniform(self, seed: Any, count: Any, size: int) -> Tensor:
+        args = [self._view(seed), self._view(count), self.used]
+        result = super().uniform(*self.start, size)
+        self.trace.calls.append(Call("hashed", args, {}, [self.trace.view(result)]))
+        return result
+
+    def _view(self, number: Any) -> View:
+        return self.trace.view(number.tensor) if isinstance(number, Number) else constant(number, "int64")
+
+
+def tensors_in(result: Any) -> list[Tensor]:
+    """The tensors that an operation has returned."""
+    return [
+        each
+        for each in (result if isinstance(result, tuple | list) else [result])
+        if isinstance(each, Tensor)
+    ]
+
+
+def is_random(operation: Any) -> bool:
+    """Whether an operation draws from PyTorch's generator."""
+    return operation is not None and torch.Tag.nondeterministic_seeded in operation.tags
+
+
+def _has_changing_shape(operation: Any, args: Any) -> bool:
+    if operation is torch.ops.aten.index.Tensor:
+        return any(each is not None and each.dtype == torch.bool for each in args[1])
+    return not {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}.isdisjoint(operation.tags)
+
+
+def _views_in(value: Any) -> Iterator[View]:
+    if isinstance(value, View):
+        yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from _views_in(each)
+
+
+@cache
+def _decompositions() -> Any:
+    """PyTorch's own ways to make an operation of simpler ones."""
+    return torch.export.default_decompositions()
+
+
+def _generators() -> Any:
+    state = np.random.get_state(legacy=False)["state"]  # noqa: NPY002
+    return random.getstate(), state["key"].tobytes(), state["pos"]
+
+
+def _frames_within_learner() -> list[traceback.FrameSummary]:
+    frames = traceback.extract_stack()
+    return frames[
+        max(n for n, frame in enumerate(frames) if (frame.filename, frame.name) == (__file__, "follow")) :
+    ]
