@@ -129,7 +129,18 @@ def test_a_module_with_buffers():
     assert_as_eager("td", CASES["td"].recipe(model=Module(made(own.smooth), ("3",))))
 
 
-@pytest.mark.parametrize("name", ["Late", "EveryThird", "ByValue", "WarmingUp", "LateCounter", "Noisy"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Late",
+        "ByValue",
+        "PythonsRules",
+        *map(
+            slow,
+            ["EveryThird", "WarmingUp", "LateCounter", "Noisy", "ListOfNorms", "DefaultBounds", "KeptItem"],
+        ),
+    ],
+)
 def test_what_starts_late_or_hangs_on_a_value_stays_compiled(name):
     assert_as_eager("td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)))
 
@@ -138,7 +149,6 @@ def test_what_starts_late_or_hangs_on_a_value_stays_compiled(name):
     ("name", "cause"),
     [
         ("LateSorting", "uses sort.*tripping.py, line"),
-        ("Typed", "gives other numbers"),
         slow("LateNumpy", "by numpy"),
         slow("LateCoin", "generator"),
     ],
@@ -152,6 +162,9 @@ def test_a_seed_goes_on_in_pytorch_from_where_no_kernel_can(name, cause, caplog)
     ("name", "cause"),
     [
         ("Coin", "draws from the generator of NumPy or Python"),
+        ("Typed", "gives other numbers"),
+        ("AllClose", "uses allclose"),
+        ("OwnSeed", "draws after PyTorch's generator has been seeded"),
         ("History", "keeps a list"),
         (
             "Table",
@@ -168,13 +181,25 @@ def test_what_cannot_be_compiled_goes_one_by_one_with_its_cause(name, cause):
         choose_engine(recipe, "compiled", "cpu", 1)
 
 
-def test_a_value_that_slips_past_the_trace_is_caught():
-    case = CASES["td"]
-    recipe = case.recipe(RULES["sgd"], made(tripping.LeakingMethod))
-    assert_close(
-        observe(case, choose_engine(recipe, "auto", "cpu", 1).stack([6]), [6]),
-        run_one_by_one(case, recipe, [6]),
+@pytest.mark.parametrize("method", [tripping.LeakingMethod, tripping.HookOnWeights])
+def test_a_value_that_slips_past_the_trace_is_caught(method):
+    assert (
+        choose_engine(CASES["td"].recipe(RULES["sgd"], made(method)), "auto", "cpu", 1).speed == "one by one"
     )
+
+
+def test_a_trace_that_comes_to_differ_stops_the_job(monkeypatch):
+    case, stretch = CASES["td"], Stretch(CASES["td"].probes, np.zeros((1, 3, 1), np.int64), np.array([3]))
+    stack = traced(case.recipe(RULES["sgd"], made(tripping.Drifting)), "compiled").stack([0])
+    stack.learn(stretch)
+    monkeypatch.setattr(tripping, "SLOW", np.full(1, 2.0))
+    with pytest.raises(RuntimeError, match="engine=torch"):
+        stack.learn(stretch)
+
+
+@pytest.mark.slow
+def test_a_failed_guard_leaves_the_batch_as_it_was():
+    assert_as_eager("td", CASES["td"].recipe(method=made(tripping.ChangingItsBatch)))
 
 
 def test_an_index_out_of_range_is_an_error():

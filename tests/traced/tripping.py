@@ -1,5 +1,6 @@
 """Optimizers and methods that are written to trip a trace: what they do starts late, or hangs on a value."""
 
+import numbers
 import random
 from math import sqrt
 
@@ -120,3 +121,67 @@ class LeakingMethod(cfbench.Method):
 class OutOfRange(cfbench.Method):
     def loss(self, learner, step):
         return step.hidden[0][0][torch.tensor([learner.count]) * 4].sum()
+
+
+class ListOfNorms(Descent):
+    def direction(self, weight, state, steps):
+        norms = torch.tensor([each.norm() for each in self.param_groups[0]["params"]])
+        return weight.grad * norms.sum() / 9
+
+
+class AllClose(Descent):
+    def direction(self, weight, state, steps):
+        return weight.grad * (-1 if torch.allclose(weight, 0 * weight) else 1)
+
+
+class DefaultBounds(Descent):
+    def direction(self, weight, state, steps):
+        return torch.nn.functional.hardtanh(weight.grad * steps**2 / 99)
+
+
+class KeptItem(Descent):
+    def direction(self, weight, state, steps):
+        before = state.setdefault("count", torch.tensor(0)).item()
+        state["count"] += 1
+        return weight.grad * (before // LATE + 1)
+
+
+class PythonsRules(Descent):
+    """Its `min` passes over NaN, it divides by zero once, and it asks what kind of number it has."""
+
+    def direction(self, weight, state, steps):
+        try:
+            rate = abs(1 / (steps - LATE))
+        except ZeroDivisionError:
+            rate = 2.0
+        bounded = min(1.0, (weight.new_tensor(LATE + 0.5) - steps).sqrt().item())
+        return weight.grad * rate * bounded * (isinstance(rate, numbers.Real) and isinstance(steps, int))
+
+
+class OwnSeed(Descent):
+    def direction(self, weight, state, steps):
+        torch.manual_seed(0)
+        return weight.grad * (torch.rand(()) < 0.99)
+
+
+class HookOnWeights(cfbench.Method):
+    def loss(self, learner, step):
+        weight = learner.parameters["output.weight"]
+        step.outputs.register_hook(lambda slope: slope / np.square(weight.detach().numpy()).sum().item())
+        return step.outputs.sum() * 0
+
+
+class ChangingItsBatch(cfbench.Method):
+    def extend_batch(self, learner, batch):
+        batch.inputs.mul_(0.9)
+        return batch.join(batch) if batch.inputs.sum() > 0 else batch
+
+
+SLOW = np.ones(1)
+
+
+class Drifting(cfbench.Method):
+    """Reads a value that no trace can see, and that stays the same for a while."""
+
+    def loss(self, learner, step):
+        return step.outputs.square().sum() * SLOW.item()

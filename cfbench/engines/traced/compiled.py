@@ -25,7 +25,8 @@ class GeneratedEngine(TracedEngine):
 
     def __init__(self, recipe: Recipe, threads: int) -> None:
         super().__init__(recipe)
-        self.workers, self.stack_size = threads, min(self.stack_size, 25)
+        self.stack_size = min(self.stack_size, 25)
+        self.workers = 1 if self.converts else threads  # no other thread may meet the stand-in for `float`
 
     def new_trace(self) -> Trace:
         return Trace(can_lower)

@@ -16,7 +16,7 @@ from cfbench.engines.compiled.layout import aligned_zeros, padded
 
 DONE, OTHER_PATH, OUT_OF_RANGE = range(3)  # what a generated kernel returns
 FORM, EXAMPLES, ADDRESS, CONSTANTS, NEXT_FORM, STATE_BYTES = range(6)  # the columns of a table of kernels
-MOST_PATHS = 24  # that one seed may take through its code before it is left to PyTorch
+MOST_PATHS = 16  # that one seed may take through its code before it is left to PyTorch
 
 # A generator is int64: a seed and a count of updates, and then PyTorch's Mersenne Twister.
 SEED, COUNT, NEXT, HAS_SPARE, SPARE, WORDS, TWISTER = 0, 1, 2, 3, 4, 5, 624
@@ -111,9 +111,13 @@ def drive(
             paths += used
         while 0 <= work.done[n] < work.steps[n] and paths <= MOST_PATHS:
             examples, status, number = _gather(work, work.rows[n, work.done[n]], scratch), OTHER_PATH, -1
+            tried = False
             while status == OTHER_PATH and number + 1 < len(kernels):
                 number += 1
                 if kernels[number, FORM] == stack.forms[seed] and kernels[number, EXAMPLES] == examples:
+                    if tried:  # the last may have changed the batch before its guard failed
+                        _gather(work, work.rows[n, work.done[n]], scratch)
+                    tried = True
                     _copy(own, state, 0 if learns else kernels[number, STATE_BYTES])
                     status = _call(kernels[number, ADDRESS], own, scratch, kernels[number, CONSTANTS])
             if status != DONE:

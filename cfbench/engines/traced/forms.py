@@ -68,13 +68,24 @@ class Contents:
         ]
 
     @property
-    def scopes(self) -> list[dict[str, Any]]:
-        """The globals of the user's functions and classes."""
+    def own_functions(self) -> list[FunctionType]:
+        """The user's functions that it holds, and the members of the user's classes."""
         members = [
             inspect.unwrap(each) for cls in self.own_classes for each in vars(cls).values() if callable(each)
         ]
-        scopes = [each.__globals__ for each in self._functions + members if isinstance(each, FunctionType)]
-        return list({id(each): each for each in scopes if _is_own(each.get("__name__", ""))}.values())
+        functions = [each for each in self._functions + members if isinstance(each, FunctionType)]
+        return [each for each in functions if _is_own(each.__globals__.get("__name__", ""))]
+
+    @property
+    def scopes(self) -> list[dict[str, Any]]:
+        """The globals of the user's code."""
+        return list({id(each.__globals__): each.__globals__ for each in self.own_functions}.values())
+
+    @property
+    def converts(self) -> bool:
+        """Whether the user's code may call `int` or `float` once it has been made."""
+        later = [each for each in self.own_functions if each.__name__ != "__init__"]
+        return any({"int", "float"}.intersection(each.__code__.co_names) for each in later)
 
     def signature(self, variables: frozenset[Place]) -> Hashable:
         """Equal for learners of one form."""
@@ -244,5 +255,4 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def _kind(number: Any) -> str:
-    real = number.tensor.is_floating_point() if isinstance(number, Number) else isinstance(number, float)
-    return "float64" if real else "int64"
+    return "float64" if isinstance(number, float) else "int64"

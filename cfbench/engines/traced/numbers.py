@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from numba.core.compiler_lock import global_compiler_lock
 from torch import Tensor
@@ -19,8 +20,25 @@ from torch.overrides import TorchFunctionMode
 
 from cfbench.engines.traced.loops import Untraceable
 
-MATH = ("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tanh", "pow")
+MATH = (
+    "sqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tanh",
+    "pow",
+    "isnan",
+    "isinf",
+    "isfinite",
+)
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+UFUNCS = {"power": "pow", "equal": "eq"}  # where PyTorch's name is not NumPy's
+DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 LEAVING = ("numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__repr__", "__reduce_ex__")
 
 
@@ -41,12 +59,14 @@ class Number:
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _call(function, args, kwargs or {})
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance`."""
+        return float if self.tensor.is_floating_point() else int
+
     def __array_ufunc__(self, function: Any, method: str, *args: Any) -> Any:
-        name = {"multiply": "mul", "subtract": "sub", "divide": "truediv", "power": "pow"}.get(
-            function.__name__
-        )
         return _combine(
-            getattr(operator, name) if name else getattr(torch, function.__name__), *args, real=True
+            getattr(torch, UFUNCS.get(function.__name__, function.__name__)), function, args, real=True
         )
 
     def __bool__(self) -> bool:
@@ -68,29 +88,33 @@ class Number:
         return self
 
 
-def _combine(function: Callable[..., Tensor], *operands: Any, real: bool = False) -> Any:
-    """Python's arithmetic, on int64 and float64."""
-    if not all(isinstance(each, Number | int | float) for each in operands):
+def _combine(
+    traced: Callable[..., Tensor], plain: Callable[..., Any], operands: Any, real: bool = False
+) -> Any:
+    """Python's arithmetic, on int64 and float64. Where Python might raise an error, it is left to Python."""
+    if not all(isinstance(each, int | float) for each in operands):
         return NotImplemented
-    real = real or any(
-        isinstance(each, float) or getattr(each, "tensor", torch.tensor(0)).is_floating_point()
+    dtype = torch.float64 if real or any(isinstance(each, float) for each in operands) else torch.int64
+    tensors = [
+        each.tensor.to(dtype) if type(each) is Number else torch.scalar_tensor(each, dtype=dtype)
         for each in operands
-    )
-    dtype = torch.float64 if real else torch.int64
-    result = function(
-        *(
-            each.tensor.to(dtype) if isinstance(each, Number) else torch.scalar_tensor(each, dtype=dtype)
-            for each in operands
-        )
-    )
-    return bool(result) if result.dtype == torch.bool else Number(result)
+    ]
+    if plain in DIVISIONS and not operands[1]:
+        return plain(*(getattr(each, "value", each) for each in operands))
+    if (result := traced(*tensors)).dtype == torch.bool:
+        return bool(result)
+    if plain.__name__ in MATH and result * 0 != 0:  # it is not finite
+        return plain(*(getattr(each, "value", each) for each in operands))
+    return Number(result)
 
 
 def _operator(name: str, reflected: bool) -> Callable[[Number, Any], Any]:
     def apply(self: Any, other: Any) -> Any:
         left, right = (other, self) if reflected else (self, other)
-        real = name == "truediv" or (name == "pow" and bool(right < 0))
-        return _combine(getattr(operator, name), left, right, real=real)
+        real = name == "truediv" or (
+            name == "pow" and isinstance(left, int) and isinstance(right, int) and right < 0
+        )
+        return _combine(getattr(operator, name), getattr(operator, name), (left, right), real)
 
     return apply
 
@@ -120,19 +144,20 @@ class _Conversion(type):
         if len(args) != 1 or not isinstance(args[0], Number | Tensor):
             return plain(*args)  # type: ignore[misc]
         tensor = args[0] if isinstance(args[0], Tensor) else args[0].tensor
-        return Number(tensor.double() if plain is float else tensor.long())
+        return Number(tensor.to(torch.float64 if plain is float else torch.int64, copy=True))
 
     def __instancecheck__(cls, value: Any) -> bool:
-        if isinstance(value, Number):
-            return value.tensor.is_floating_point() == (cls.__base__ is float)
         return isinstance(value, cls.__base__)  # type: ignore[arg-type]
 
 
 def _following(plain: Callable[..., Any], traced: Callable[..., Tensor], count: int) -> Callable[..., Any]:
+    """`max` of an int and a float is left to Python, since its type depends on which wins."""
+
     def either(*args: Any, **kwargs: Any) -> Any:
-        numbers = len(args) == count and all(isinstance(each, Number | int | float) for each in args)
-        if numbers and _has_number(args) and not kwargs:
-            return _combine(traced, *args, real=plain.__module__ == "math")
+        numbers = len(args) == count and all(isinstance(each, int | float) for each in args) and not kwargs
+        real = plain.__module__ == "math"
+        if numbers and _has_number(args) and (real or args[0].__class__ is args[1].__class__):
+            return _combine(traced, plain, args, real)
         return plain(*args, **kwargs)
 
     return either
@@ -146,23 +171,27 @@ FUNCTIONS = {
     (math, name): _following(getattr(math, name), getattr(torch, name), 1 + (name == "pow")) for name in MATH
 }
 FUNCTIONS |= {
-    (builtins, "max"): _following(max, torch.maximum, 2),
-    (builtins, "min"): _following(min, torch.minimum, 2),
+    (builtins, "max"): _following(max, lambda a, b: torch.where(b > a, b, a), 2),
+    (builtins, "min"): _following(min, lambda a, b: torch.where(b < a, b, a), 2),
 }
-CONVERSIONS = {plain.__name__: _Conversion(plain.__name__, (plain,), {}) for plain in (int, float)}
+CONVERSIONS = {
+    plain.__name__: _Conversion(plain.__name__, (plain,), {"dtype": np.dtype(plain)})
+    for plain in (int, float)
+}
 
 
 @contextmanager
-def following_numbers(scopes: list[dict[str, Any]]) -> Iterator[None]:
+def following_numbers(scopes: list[dict[str, Any]], converts: bool) -> Iterator[None]:
     """Meanwhile `.item()` gives a `Number`, and PyTorch, `math`, `max` and `min` take them.
 
-    So do `int`, `float` and names imported from `math` in the `scopes`, the globals of the user's code. Each
-    stand-in does what its original does with any other value, and any other use of a `Number` is a guard.
+    So do names imported from `math` into the `scopes`, the globals of the user's code, and there `int` and
+    `float` if the code `converts`. With any other value each stand-in does what its original does, and any
+    other use of a `Number` is a guard.
     """
     by_original = {id(getattr(*place)): function for place, function in FUNCTIONS.items()}
     with global_compiler_lock, ExitStack() as undo, _Calls():  # Numba must not meet the stand-ins
         for scope in scopes:
-            for name in CONVERSIONS.keys() - scope.keys():
+            for name in CONVERSIONS.keys() - scope.keys() if converts else ():
                 scope[name] = CONVERSIONS[name]
                 undo.callback(scope.pop, name)
             for name, value in [each for each in scope.items() if id(each[1]) in by_original]:
@@ -178,7 +207,7 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if name in LEAVING:
         raise Untraceable(f"takes a tensor's values out of PyTorch, by {name}")
     if name == "item" and args[0].dtype != torch.bool:
-        return Number(args[0])
+        return Number(args[0].clone())
     if name == "one_hot" and (classes := kwargs.get("num_classes", (*args, -1)[1])) > 0:  # which reads values
         return (args[0][..., None] == torch.arange(classes)).long()
     if name.startswith("_foreach_"):
@@ -190,12 +219,13 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 (args[0], scaled, *args[2:]),
                 {other: kwargs[other] for other in kwargs.keys() - {key}},
             )
-    if not _has_number([args, list(kwargs.values())]):
+    building = name in ("tensor", "as_tensor", "new_tensor") and bool(args)
+    if not (_has_number([args, list(kwargs.values())]) or (building and _lists_tensors(args[-1]))):
         return function(*args, **kwargs)
 
     tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
     real = next((each.dtype for each in tensors if each.is_floating_point()), None)
-    if name in ("tensor", "as_tensor", "new_tensor"):
+    if building:
         dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else None)
         return _as_tensor(args[-1], dtype).clone()
     if name in ("full", "full_like", "new_full") and isinstance(fill := args[-1], Number):
@@ -206,7 +236,7 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def converted(each: Any) -> Any:
         if isinstance(each, list | tuple) and _has_number(each):
             return type(each)(item.value if isinstance(item, Number) else item for item in each)
-        if name.startswith("clamp") and isinstance(each, int | float):  # its bounds must be of one kind
+        if name.startswith("clamp") and type(each) in (int, float):  # its bounds must be of one kind
             return torch.scalar_tensor(each, dtype=tensors[0].dtype)
         if name.endswith("item__") and isinstance(each, Number) and each is args[1]:  # a position
             return each.value
@@ -217,7 +247,8 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _for_each(name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     """One of PyTorch's operations on lists of tensors, a tensor at a time."""
-    function = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name)
+    alias = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}.get(name, name)
+    function = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, alias)
     results = []
     for place in range(len(args[0])):
         own = [each[place] if isinstance(each, list | tuple) else each for each in args]
@@ -226,9 +257,18 @@ def _for_each(name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return results
 
 
+def _lists_tensors(value: Any) -> bool:
+    """PyTorch would read their values where no trace can see."""
+    return isinstance(value, list | tuple) and any(
+        isinstance(each, Tensor) or _lists_tensors(each) for each in value
+    )
+
+
 def _as_tensor(value: Any, dtype: torch.dtype | None) -> Tensor:
     if isinstance(value, list | tuple):
         return torch.stack([_as_tensor(each, dtype) for each in value])
+    if isinstance(value, Tensor):
+        return value.detach().reshape(()).to(dtype or value.dtype)
     if not isinstance(value, Number):
         return torch.tensor(value, dtype=dtype)
     return value.tensor.to(dtype or (torch.float32 if value.tensor.is_floating_point() else torch.int64))

@@ -28,6 +28,7 @@ from cfbench.learner.randomness import FIRST_DRAW
 UNROLLED = 16  # a product over so few is written out, and so fuses with what follows
 BLOCK = 4  # rows and columns of a product that are summed at once, so that each load serves several
 FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan atan atan2 erf"
+LOGIC = ("and", "or", "xor")
 LITERAL_POWERS = (0.5, 1, 2, 3)
 UNIFORM, NORMAL = ("rand", "rand_like", "uniform"), ("randn", "randn_like", "normal")
 FRACTIONS = 17  # of the continued fraction for tanh
@@ -59,12 +60,13 @@ def lower(calls: Sequence[Call]) -> Program:
             )
             unseeded = None
             _draw(program, generator, call)
-        elif name in ELEMENTWISE:
-            _elementwise(program, name, call)
         else:
             try:
-                OTHERS[name](program, call.out, *call.args, **call.kwargs)
-            except TypeError as error:
+                if name in ELEMENTWISE:
+                    _elementwise(program, name, call)
+                else:
+                    OTHERS[name](program, call.out, *call.args, **call.kwargs)
+            except (TypeError, IndexError) as error:
                 raise Untraceable(f"uses {name} with arguments that have no compiled form") from error
     return program
 
@@ -175,7 +177,8 @@ def _without_nan(x: Value, nan: Any = None, posinf: Any = None, neginf: Any = No
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
     **{op: _function(op) for op in (*FUNCTIONS.split(), *COMPARISONS, "mul", "maximum", "minimum", "fmod")},
     **{op: _whole(op) for op in ("floor", "ceil", "trunc", "round")},
-    **{f"{kind}_{op}": _function(op) for kind in ("logical", "bitwise") for op in ("and", "or", "xor")},
+    **{f"bitwise_{op}": _function(op) for op in LOGIC},
+    **{f"logical_{op}": lambda x, y, op=op: x.to("bool").apply(op, y) for op in LOGIC},
     **dict.fromkeys(
         ["move", "clone", "_to_copy", "lift_fresh_copy", "convert_element_type"], lambda x, *_, **__: x
     ),
@@ -197,7 +200,8 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "addcmul": lambda x, a, b, value=1: x + a * value * b,
     "addcdiv": lambda x, a, b, value=1: x + a * value / b,
     "lerp": lambda x, y, w: w.apply("abs").apply("lt", 0.5).where(x + w * (y - x), y + (w - 1) * (y - x)),
-    **dict.fromkeys(["clamp", "clamp_min", "hardtanh"], _clamp),
+    **dict.fromkeys(["clamp", "clamp_min"], _clamp),
+    "hardtanh": lambda x, least=-1, most=1: _clamp(x, x.like(least), x.like(most)),
     "clamp_max": lambda x, most: _clamp(x, None, most),
     "where": lambda condition, x, y: condition.where(x, y),
     "masked_fill": lambda x, mask, value: mask.where(value, x),

@@ -75,6 +75,7 @@ class Variant(NamedTuple):
     examples: int
     results: list[View]  # with offsets from the first
     words: int  # that they take up
+    rounding: float  # that is allowed in what it changes
 
     def unpack(self, words: np.ndarray) -> list[np.ndarray]:
         """Its results, behind any leading axes of what `drive` copied out."""
@@ -174,17 +175,28 @@ class Tracer(ABC):
             trace.move(views[-1], result)
             end = start_of(8, end + buffer.bytes)
         code = self.build(trace, views, routine.learns, feed, len(rows))
-        variant = Variant(code, form, expected.form, len(rows), views, (end - feed.end) // 8)
         rounding = COARSE_ROUNDING if trace.coarse else ROUNDING
-        # A value that had slipped past the trace would be frozen at the first batch's, so try a second too.
-        for tried in [rows, (rows + len(feed.examples) // 2) % len(feed.examples)][: 1 + bool(len(rows))]:
-            if (got := self._attempt(variant, routine, state, feed, tried)) is None and tried is not rows:
-                break
-            batches = (_nudged(feed.batch(tried), nudge) for nudge in NUDGES)
-            effects = (self._run(routine, form, state, each, expected.form.variables) for each in batches)
-            if got is None or not _agree(got, effects, _tensors(form, state), rounding):
-                raise Untraceable("gives other numbers when its trace is run")
+        variant = Variant(code, form, expected.form, len(rows), views, (end - feed.end) // 8, rounding)
+        # A value that had slipped past the trace would be frozen, so try other examples, weights and counts too.
+        others = (rows + len(feed.examples) // 2) % len(feed.examples)
+        trials = [(state, rows), (_rescaled(form, state), others)]
+        trials += [(expected.state, others)] * (routine.learns and expected.form is form)
+        first, *rest = (self.agrees(variant, routine, feed, *each) for each in trials)
+        if not first or False in rest:
+            raise Untraceable("gives other numbers when its trace is run")
         return variant
+
+    def agrees(
+        self, variant: Variant, routine: Routine, feed: Feed, state: np.ndarray, rows: np.ndarray
+    ) -> bool | None:
+        """Whether a variant does what the learner's own code does. None if its guards fail."""
+        if (got := self._attempt(variant, routine, state, feed, rows)) is None:
+            return None
+        batches = (_nudged(feed.batch(rows), nudge) for nudge in NUDGES)
+        effects = (
+            self._run(routine, variant.before, state, each, variant.after.variables) for each in batches
+        )
+        return _agree(got, effects, _tensors(variant.before, state), variant.rounding)
 
     def _attempt(
         self, variant: Variant, routine: Routine, state: np.ndarray, feed: Feed, rows: np.ndarray
@@ -240,6 +252,8 @@ def _agree(got: Effect, effects: Iterator[Effect], before: dict[Hashable, Tensor
     gradient that would be 0 without it.
     """
     true = next(effects)
+    if not all(each.isfinite().all() for each in true.results):  # it has diverged, and the rest is junk
+        return not all(each.isfinite().all() for each in got.results)
     if got.form is not true.form:
         return False
     ours, wanted = got.tensors, true.tensors
@@ -251,6 +265,15 @@ def _agree(got: Effect, effects: Iterator[Effect], before: dict[Hashable, Tensor
         if not doubtful:
             return True
     return False
+
+
+def _rescaled(form: Form, state: np.ndarray) -> np.ndarray:
+    """A state of the same form, with each tensor of several floats multiplied by a factor of its own."""
+    other = state.copy()
+    for number, tensor in enumerate(_tensors(form, other).values()):
+        if tensor.is_floating_point() and tensor.numel() > 1:
+            tensor *= 0.95 - 0.05 * (number % 5)
+    return other
 
 
 def _nudged(batch: Batch, nudge: float) -> Batch:

@@ -78,6 +78,7 @@ class TracedEngine(Engine, Tracer):
         """Trace updates on made-up examples until a path recurs. Returns the size of a seed's row."""
         recipe, examples = self.recipe, made_up(self.recipe)
         (form, state), (other, _) = (self.take(Learner(recipe, seed, make_method, "cpu")) for seed in (0, 1))
+        self.converts = form.contents.converts
         if other is not form:
             raise Untraceable("keeps Python values that differ between seeds")
         routine, feed, paths = Routine(_learn, learns=True), Feed(examples, recipe), []
@@ -105,6 +106,8 @@ class TracedStack(OneByOne):
         self.rows = Rows(np.array(seeds, np.int64), aligned_bytes(len(seeds), 0), forms)
         self.retired: dict[int, tuple[Learner, Snapshot]] = {}  # those that go on in PyTorch
         self.taken: dict[Routine, np.ndarray] = {}  # (seeds, variants): whether each has used each
+        self.refused: set[tuple[Routine, int, int]] = set()  # with a seed's place and its form
+        self.stretches = 0
         self.feeds: WeakKeyDictionary[Examples, Feed] = WeakKeyDictionary()
         super().__init__(engine.recipe, seeds, "cpu")
 
@@ -130,6 +133,9 @@ class TracedStack(OneByOne):
 
     def scores(self, stretch: Stretch, scores: np.ndarray, done: np.ndarray) -> np.ndarray:
         routine = self._routine((_learn, self._feed(stretch.examples).kind), _learn, learns=True)
+        self.stretches += 1
+        if self.stretches.bit_count() == 1:
+            self._audit(routine, stretch)
         work = self._drive(routine, stretch.examples, np.arange(len(done)), stretch.rows, stretch.steps)
         return super().scores(stretch, work.results[:, :, 0], work.done)
 
@@ -186,9 +192,33 @@ class TracedStack(OneByOne):
                     n = waiting[0]
                     given_up[n] = not self._extend(routine, int(who[n]), feed, rows[n, work.done[n]])
 
+    def _audit(self, routine: Routine, stretch: Stretch) -> None:
+        """Check a seed's next update again, in case a trace has frozen something that was slow to change.
+
+        One disagreement may be a tie that rounding has tipped, so it takes two, on different examples.
+        """
+        feed = self._feed(stretch.examples)
+        for place in np.flatnonzero(stretch.steps * (self.rows.forms != RETIRED))[:1]:
+            rows, state = stretch.rows[place, 0][stretch.rows[place, 0] >= 0], self.rows.states[place]
+            others = (rows + 1) % len(feed.examples)
+            with _working():
+                for variant in routine.variants:
+                    if (variant.before.number, variant.examples) == (
+                        self.rows.forms[place],
+                        len(rows),
+                    ) and all(
+                        self.engine.agrees(variant, routine, feed, state, each) is False
+                        for each in (rows, others)
+                    ):
+                        raise RuntimeError(
+                            "the traced update has come to differ from its code. Use engine=torch"
+                        )
+
     def _extend(self, routine: Routine, place: int, feed: Feed, rows: np.ndarray) -> bool:
         """Make the variant that a seed is waiting for, if there can be one."""
         form, state = self.engine.forms[self.rows.forms[place]], self.rows.states[place]
+        if (routine, place, form.number) in self.refused:
+            return False
         try:
             if routine in self.taken and self.taken[routine][place].sum() > MOST_PATHS:
                 raise Untraceable(f"takes more than {MOST_PATHS} different paths")
@@ -197,6 +227,7 @@ class TracedStack(OneByOne):
             if routine.learns:
                 self._retire(place, form.load(state), reason)
             else:
+                self.refused.add((routine, place, form.number))
                 self._warn(f"Some measuring goes one by one, since it {reason}.")
             return False
         return True

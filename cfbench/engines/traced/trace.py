@@ -4,6 +4,7 @@ import random
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,13 +79,13 @@ class Trace(TorchDispatchMode):
             self.bind(number.tensor, buffer)
         outside, draws, learner.draws = (surroundings(contents), _generators()), learner.draws, self.draws
         try:
-            with following_numbers(contents.scopes), self:
+            with following_numbers(contents.scopes, contents.converts), self:
                 results = function()
         except Exception as error:  # the same code has just run without a trace
             cause = (
                 error if isinstance(error, Untraceable) else f"cannot be followed ({type(error).__name__})"
             )
-            line = users_line(traceback.extract_tb(error.__traceback__))
+            line = _blamed(traceback.extract_tb(error.__traceback__))
             raise Untraceable(f"{cause}, at {line}" if line else str(cause)) from error
         finally:
             learner.draws = draws
@@ -134,7 +135,13 @@ class Trace(TorchDispatchMode):
             return result
 
         views, options = self._views([args, {key: each for key, each in kwargs.items() if key != "out"}])
+        if is_random(operation) and _generator_state() != self.draws.expected:
+            raise Untraceable("draws after PyTorch's generator has been seeded or put back")
         result = operation(*args, **kwargs)
+        if is_random(operation):
+            self.draws.expected = _generator_state()
+        if not tensors_in(result):
+            raise Untraceable(f"uses {name}, whose effect cannot be seen")
         for each in tensors_in(result):
             size = each.untyped_storage().nbytes() // each.element_size()
             buffer = self.buffers.setdefault(each.untyped_storage(), Buffer(dtype_name(each.dtype), size))
@@ -153,7 +160,7 @@ class Trace(TorchDispatchMode):
     def _guard(self, tensors: Any, answer: Any) -> Any:
         if len({each.shape for each in tensors}) == 1:
             self.calls.append(Call("guard", self._views(tensors), {"answer": answer}, []))
-            self.path.append((users_line(_frames_within_learner()), repr(answer)))
+            self.path.append((_blamed(_frames_within_learner()), repr(answer)))
         return answer
 
 
@@ -163,10 +170,12 @@ class TracedDraws(Draws):
     def __init__(self, trace: Trace) -> None:
         super().__init__("cpu")
         self.trace = trace
+        self.expected = b""  # the state in which the last seeding or draw left PyTorch's generator
         self.start = 0, 0  # the seed and the count, as plain numbers
 
     def seed_generators(self, seed: Any, count: Any, stream: int) -> None:
         torch.default_generator.manual_seed(global_seed(*self.start, stream))
+        self.expected = _generator_state()
         self.trace.calls.append(Call("reseed", [self._view(seed), self._view(count), stream], {}, []))
 
     def uniform(self, seed: Any, count: Any, size: int) -> Tensor:
@@ -213,9 +222,22 @@ def _decompositions() -> Any:
     return torch.export.default_decompositions()
 
 
+def _generator_state() -> bytes:
+    storage = torch.default_generator.get_state().untyped_storage()
+    return bytes_of(storage).tobytes()
+
+
 def _generators() -> Any:
     state = np.random.get_state(legacy=False)["state"]  # noqa: NPY002
     return random.getstate(), state["key"].tobytes(), state["pos"]
+
+
+def _blamed(frames: list[traceback.FrameSummary]) -> str | None:
+    """The user's line or, failing that, the line in PyTorch's optimizer or scheduler."""
+    within = [each for each in frames if Path(each.filename).parent.name == "optim"]
+    return users_line(frames) or (
+        f"{Path(within[-1].filename).name}, line {within[-1].lineno}" if within else None
+    )
 
 
 def _frames_within_learner() -> list[traceback.FrameSummary]:
