@@ -10,11 +10,12 @@ import pytest
 import torch
 
 from cfbench.engines.torch.pacing import Lockstep
+from cfbench.engines.traced.stacked import StackedEngine
 from cfbench.models import Module
 from cfbench.settings.examples import Stretch
 from cfbench.target import Target
 from tests.learner import own
-from tests.learner.cases import CASES, RULES, STACKED, assert_close, make_stack, observe, run_case
+from tests.learner.cases import CASES, METHODS, RULES, STACKED, assert_close, make_stack, observe, run_case
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 SEEDS = [3, 4, 5]
@@ -40,6 +41,15 @@ def test_own_modules_and_optimizers_learn_what_the_cpu_does():
     )
     recipe = case.recipe(Target(own.SharpnessAware, {"lr": 0.02}), STACKED["replay"], model)
     assert_close(on_gpu(case, recipe), run_case(case, recipe, SEEDS))
+
+
+@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+def test_a_trace_learns_what_the_cpu_does(method):
+    case = CASES["heads_in_batches"]
+    recipe = case.recipe(Target("torch.optim.AdamW", {"lr": 0.005, "eps": 1e-4}), method)
+    engine = StackedEngine(recipe, "cuda")
+    assert_close(observe(case, engine.stack(SEEDS), SEEDS), run_case(case, recipe, SEEDS))
+    assert not engine.warned
 
 
 def test_dropout_is_untouched_by_measuring():

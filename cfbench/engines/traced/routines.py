@@ -177,7 +177,7 @@ class Tracer(ABC):
         code = self.build(trace, views, routine.learns, feed, len(rows))
         rounding = COARSE_ROUNDING if trace.coarse else ROUNDING
         variant = Variant(code, form, expected.form, len(rows), views, (end - feed.end) // 8, rounding)
-        # A value that had slipped past the trace would be frozen, so try other examples, weights and counts too.
+        # A value that had slipped past the trace would be frozen, so other examples and states are tried.
         others = (rows + len(feed.examples) // 2) % len(feed.examples)
         trials = [(state, rows), (_rescaled(form, state), others)]
         trials += [(expected.state, others)] * (routine.learns and expected.form is form)
