@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from cfbench.config.yaml_files import CONF_DIR
+from cfbench.config.reading import CONF_DIR
 
 EMPTY_APP = """
 import hydra

@@ -1,6 +1,8 @@
-"""Imports point only to the left, and the science knows nothing of Hydra or MLflow."""
+"""Imports point only to the left, the science knows nothing of Hydra or MLflow, and all is documented."""
 
 import ast
+from functools import cache
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -22,8 +24,21 @@ LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 MODULES = {path.relative_to(ROOT / "cfbench"): path for path in sorted((ROOT / "cfbench").rglob("*.py"))}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
+def running_nodes(node):
+    """All nodes, those in functions too, except those that only a type checker reads."""
+    yield node
+    unrun = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+    for child in node.orelse if unrun else ast.iter_child_nodes(node):
+        yield from running_nodes(child)
+
+
+@cache
+def tree(path):
+    return ast.parse(path.read_bytes())
+
+
+def imports(path, walk=ast.walk):
+    for node in walk(tree(path)):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -49,3 +64,39 @@ def test_the_science_and_the_results_do_without(library):
     users = [module for module, path in MODULES.items() if any(name[0] == library for name in imports(path))]
     assert users
     assert min(map(level, users)) >= LEVELS["config"]
+
+
+def test_there_is_no_import_circle():
+    """An import stands for the innermost module that it names. A circle raises an error that lists it."""
+    paths = {
+        ".".join(["cfbench", *module.with_suffix("").parts]).removesuffix(".__init__"): path
+        for module, path in MODULES.items()
+    }
+
+    def innermost(name):
+        return next(
+            (each for end in range(len(name), 0, -1) if (each := ".".join(name[:end])) in paths), None
+        )
+
+    graph = {name: set(map(innermost, imports(path, running_nodes))) - {None} for name, path in paths.items()}
+    assert set(TopologicalSorter(graph).static_order()) == paths.keys()
+
+
+def test_one_module_imports_hydras_internals():
+    users = [
+        module.as_posix()
+        for module, path in MODULES.items()
+        if any(name[:2] == ["hydra", "_internal"] for name in imports(path))
+    ]
+    assert users == ["config/compose.py"]
+
+
+def test_every_public_definition_has_a_docstring():
+    bare = [
+        f"{module}: {node.name}"
+        for module, path in MODULES.items()
+        for node in tree(path).body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        and not (node.name.startswith("_") or ast.get_docstring(node))
+    ]
+    assert not bare

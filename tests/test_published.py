@@ -2,7 +2,7 @@
 
 import csv
 
-from cfbench.results.averages import mean_summaries
+from cfbench.results.result import mean_summaries
 from tests.support import run
 
 

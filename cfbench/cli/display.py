@@ -17,7 +17,7 @@ from rich.progress import Progress, TimeElapsedColumn, track
 from rich.table import Table
 
 from cfbench import tracking
-from cfbench.results.averages import Estimate, mean_summaries, seed_counts
+from cfbench.results.result import Estimate, mean_summaries, seed_counts
 from cfbench.run.outcome import Outcome
 from cfbench.sweeps.sweeper import SweepJob
 from cfbench.sweeps.task import LaunchFolder

@@ -17,9 +17,8 @@ from omegaconf import OmegaConf
 
 from cfbench.config.checked import suggest
 from cfbench.config.compose import Composer, hydra_parser
-from cfbench.config.overrides import parse
 from cfbench.config.plain import resolve
-from cfbench.config.yaml_files import STUDY_DIR
+from cfbench.config.reading import STUDY_DIR, parse
 from cfbench.errors import ConfigError
 
 COMMANDS = {

@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
     title = f"{name}: " * (name != DEFAULT_NAME) + sweep_title(sections)
     page = write_report(results_dir, name, title, f"{ABOUT}{which}.", sections)
     if may_log():
-        tracking.log_report(results_dir, name, page.parent)
+        tracking.log_report(results_dir, name, page.parent, title)
     print(f"Report: {page}")
     return 0
 
@@ -81,7 +81,7 @@ def _chosen(results_dir: Path, filters: dict[str, str]) -> list["Result"]:
     from cfbench.config.plain import resolve
     from cfbench.results.store import all_results, check_writable
     from cfbench.studies.overrides import as_text, key_and_values
-    from cfbench.tracking.receipts import read_receipt
+    from cfbench.tracking.destination import read_receipt
 
     results = all_results(results_dir)
     if not results:

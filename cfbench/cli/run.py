@@ -11,8 +11,8 @@ from omegaconf import DictConfig
 from cfbench import tracking
 from cfbench.cli import display
 from cfbench.config.compose import Composer
-from cfbench.config.overrides import expand, parse
 from cfbench.config.plain import resolve
+from cfbench.config.reading import expand, parse
 from cfbench.errors import ConfigError
 from cfbench.sweeps.sweeper import ResumingSweeper
 from cfbench.sweeps.task import may_log

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import track
 
 from cfbench.config.checked import suggest
-from cfbench.config.overrides import parse
+from cfbench.config.reading import parse
 from cfbench.errors import ConfigError
 from cfbench.results.store import all_results, check_writable, require_results
 from cfbench.tracking.content import JOBS, REPORTS

@@ -15,7 +15,7 @@ from cfbench.errors import ConfigError
 from cfbench.learner.recipe import Recipe
 from cfbench.metrics.base import Interval
 from cfbench.objectives import usual_objective
-from cfbench.results.job import Job
+from cfbench.results.key import Job
 from cfbench.results.sources import is_library
 from cfbench.results.store import check_writable
 from cfbench.run.experiment import Experiment

@@ -27,9 +27,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from cfbench.config.checked import suggest
-from cfbench.config.overrides import parse
 from cfbench.config.plain import register_resolvers, resolve
-from cfbench.config.yaml_files import CONF_DIR, read_yaml
+from cfbench.config.reading import CONF_DIR, parse, read_yaml
 from cfbench.errors import ConfigError
 
 

@@ -27,10 +27,11 @@ from cfbench.report.canvas import (
 from cfbench.report.sections import Exhibit, Section, matching
 from cfbench.report.tables import value_cell
 from cfbench.report.wording import LOST, directed_name, learner_name, listing, losses, measuring, metric_name
-from cfbench.results.averages import MeanCurve, mean_curves, mean_summaries
+from cfbench.results.result import MeanCurve, mean_curves, mean_summaries
 from cfbench.run.outcome import DIVERGED, STEPS, Outcome, Series
 
 MOST_ROWS = 24
+SLANTED_LABEL = 0.15  # the inches of an axis that it needs, however long it is
 BASELINE: Look = {"color": "0.35", "linestyle": (0, (2, 2)), "linewidth": 1}
 SEEDS_LOST = Series("", "seeds lost", "", "summary", "step", "lower")  # stands for a panel of its own
 TRIALS = "Standard errors are shaded. A value at which any seed was lost or is missing has no point."
@@ -238,7 +239,7 @@ def sensitivity_plot(exhibit: Exhibit, evaluations: Sequence[Evaluation], palett
     )
     for each, selection in selections.items():
         _draw_trials({series.name: axes for series, axes in grid.items()}, lost, selection, key, looks[each])
-    for axes in grid.values():
+    for axes in figure.axes:
         _show_as_typed(axes, list(selections.values()), key)
     fit_scales(grid.values())
     legend(figure, {learner_name(each): look for each, look in looks.items()})
@@ -319,7 +320,10 @@ def _show_shares(axes: Axes) -> None:
 
 
 def _show_as_typed(axes: Axes, selections: Sequence[Selection], key: str) -> None:
-    """Put ticks at values that were tried, written as the tables write them, as many as have room."""
+    """Put ticks at values that were tried, written as the tables write them.
+
+    Labels are slanted if that makes room for them all. Otherwise as many stay as have room.
+    """
     tried = np.unique([trial.values[key] for selection in selections for trial in selection.trials])
     logarithmic = tried[0] > 0 and (key == STEP_SIZE or tried[-1] >= 20 * tried[0])
     axes.set_xscale("log" if logarithmic else "linear")
@@ -331,7 +335,10 @@ def _show_as_typed(axes: Axes, selections: Sequence[Selection], key: str) -> Non
     for number, place in enumerate(places):
         if place - places[ticks[-1]] > halves[number] + halves[ticks[-1]]:
             ticks.append(number)
-    axes.set_xticks(tried[ticks], [labels[number] for number in ticks])
+    if len(ticks) < len(tried) and np.diff(places).min() / np.ptp(places) * inches >= SLANTED_LABEL:
+        axes.set_xticks(tried, labels, rotation=45, ha="right", rotation_mode="anchor")
+    else:
+        axes.set_xticks(tried[ticks], [labels[number] for number in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     ends = np.array([places[0], places[-1]]) + 0.08 * (np.ptp(places) or 1) * np.array([-1, 1])
     axes.set_xlim(*(np.exp(ends) if logarithmic else ends))

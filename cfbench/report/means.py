@@ -9,9 +9,9 @@ import numpy as np
 from cfbench.analysis.ranking import Evaluation, summaries_of
 from cfbench.analysis.selection import Selection
 from cfbench.report.sections import Exhibit, Section, matching
-from cfbench.report.tables import Cell, Row, Table, estimate_cell, value_cell
+from cfbench.report.tables import NumberCell, Row, Table, estimate_cell, value_cell
 from cfbench.report.wording import learner_name, marked_name, measuring, metric_name, seeds
-from cfbench.results.averages import mean_summaries
+from cfbench.results.result import mean_summaries
 
 
 def means_table(exhibit: Exhibit, evaluations: Sequence[Evaluation]) -> Table | None:
@@ -41,7 +41,7 @@ def jobs_table(evaluations: Sequence[Evaluation]) -> Table:
         if result := each.result:
             row |= {"Step size": value_cell(result.params.get("optimizer.lr")), "Job": result.id}
             row |= {"Seeds": f"{result.seeds[0]} to {result.seeds[-1]}", "Engine": result.engine}
-            row["Core-seconds"] = Cell(f"{result.cpu_seconds:.1f}", {"": result.cpu_seconds})
+            row["Core-seconds"] = NumberCell(f"{result.cpu_seconds:.1f}", {"": result.cpu_seconds})
             row["Version"] = result.provenance.get("git_commit") or result.provenance.get("cfbench", "")
         rows.append(row | {"Outcome": seeds(result)})
     return Table(
@@ -139,5 +139,5 @@ def _cells(values: dict[str, Any]) -> Row:
     return {key: value_cell(value) for key, value in values.items()}
 
 
-def _share(share: float) -> str | Cell:
-    return "" if np.isnan(share) else Cell(f"{share:.1%}", {"": share})
+def _share(share: float) -> str | NumberCell:
+    return "" if np.isnan(share) else NumberCell(f"{share:.1%}", {"": share})

@@ -26,7 +26,7 @@ from cfbench.analysis.selection import STEP_SIZE, Selection, Trial
 from cfbench.report.canvas import Plot
 from cfbench.report.tables import Table, value_cell
 from cfbench.report.wording import listing
-from cfbench.results.migration import INCIDENTAL
+from cfbench.results.formats import INCIDENTAL
 from cfbench.results.result import Result
 from cfbench.run.outcome import STEPS, Series
 from cfbench.schema import CHECKED

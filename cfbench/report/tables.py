@@ -32,7 +32,7 @@ LATEX = str.maketrans(
 
 
 @dataclass(frozen=True)
-class Cell:
+class NumberCell:
     """Numbers as they are shown, with their full values for CSV, by what each adds to the column's name."""
 
     text: str
@@ -48,7 +48,7 @@ class Cell:
         return f"{self.text}**{self.exponent}" if self.exponent else self.text
 
 
-Row = dict[str, str | Cell]
+Row = dict[str, str | NumberCell]
 
 
 @dataclass(frozen=True)
@@ -100,42 +100,42 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether it is aligned to the right."""
-        return any(isinstance(row.get(column), Cell) for row in self.rows)
+        return any(isinstance(row.get(column), NumberCell) for row in self.rows)
 
     def _width(self, column: str) -> int:
         """The least that it needs, with its padding, if text wraps but not into slivers."""
         widths = [min(len(word), LONGEST_WORD) for word in column.split()]
         for cell in (row.get(column, "") for row in self.rows):
-            if isinstance(cell, Cell):
+            if isinstance(cell, NumberCell):
                 widths += [len(line + cell.exponent) for line in cell.lines]
             else:
                 widths += [len(cell) // 4, *(min(len(word), LONGEST_WORD) for word in cell.split())]
         return 2 + max(widths, default=0)
 
 
-def estimate_cell(mean: float, sem: float) -> Cell | str:
+def estimate_cell(mean: float, sem: float) -> NumberCell | str:
     """A mean ± its standard error, or a blank where there is no mean."""
     if not math.isfinite(mean):
         return ""
-    return Cell(" ± ".join(numbers(mean, sem)[: 1 + math.isfinite(sem)]), {"": mean, " sem": sem})
+    return NumberCell(" ± ".join(numbers(mean, sem)[: 1 + math.isfinite(sem)]), {"": mean, " sem": sem})
 
 
-def interval_cell(mean: float, low: float, high: float) -> Cell | str:
+def interval_cell(mean: float, low: float, high: float) -> NumberCell | str:
     """A mean with its interval in brackets, or a blank where there is no mean."""
     if not math.isfinite(mean):
         return ""
     text = (
         ("{} [{}, {}]" if not math.isnan(low) else "{}").format(*numbers(mean, low, high)).replace("inf", "∞")
     )
-    return Cell(text, {"": mean, " low": low, " high": high})
+    return NumberCell(text, {"": mean, " low": low, " high": high})
 
 
-def p_cell(p: float) -> Cell:
+def p_cell(p: float) -> NumberCell:
     """A p-value, of which NaN means that there was no test."""
-    return Cell(p_value(p), {"": p})
+    return NumberCell(p_value(p), {"": p})
 
 
-def value_cell(value: Any) -> Cell | str:
+def value_cell(value: Any) -> NumberCell | str:
     """A config's value. A small number that is a whole or half power of two is shown as one.
 
     >>> value_cell(2**-10.5).exponent, value_cell(0.01).text
@@ -144,8 +144,8 @@ def value_cell(value: Any) -> Cell | str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else str(value)
     if 0 < value < 0.25 and abs(2 * (power := math.log2(value)) - round(2 * power)) < 1e-9:
-        return Cell("2", {"": value}, f"{power:g}")
-    return Cell(f"{value:g}", {"": value})
+        return NumberCell("2", {"": value}, f"{power:g}")
+    return NumberCell(f"{value:g}", {"": value})
 
 
 def write_csv(table: Table, path: Path) -> None:
@@ -154,7 +154,7 @@ def write_csv(table: Table, path: Path) -> None:
     for row in table.rows:
         record: dict[str, Any] = {}
         for column in table.columns:
-            if isinstance(cell := row.get(column, ""), Cell):
+            if isinstance(cell := row.get(column, ""), NumberCell):
                 record |= {column + part: "" if math.isnan(x) else x for part, x in cell.values.items()}
             else:
                 record[column] = _inert(cell)
@@ -189,7 +189,7 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.startswith(FORMULA_STARTS) else text
 
 
-def _latex(cell: str | Cell) -> str:
+def _latex(cell: str | NumberCell) -> str:
     if isinstance(cell, str):
         return cell.translate(LATEX)
     if cell.exponent:

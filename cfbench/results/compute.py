@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from cfbench.results.blocks import block_seeds, find_blocks, write_block
-from cfbench.results.job import Job
+from cfbench.results.formats import block_seeds, find_blocks, write_block
+from cfbench.results.key import Job
 from cfbench.results.result import Result
 from cfbench.results.sources import check_unchanged
 from cfbench.results.store import find_result, mark_current, new_result, save_record

@@ -1,4 +1,4 @@
-"""The key under which results are kept: a hash of the config, the data and the code that runs.
+"""A job, and the key under which its results are kept: a hash of the config, the data and the code that runs.
 
 Code in a module counts by its file (see `sources`). A closure, and whatever a notebook or main script
 defines, counts by its bytecode and the values that it refers to. A pickle would not do for those, since it
@@ -33,6 +33,34 @@ class Identity(NamedTuple):
 
     key: str
     modules: dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What to run, for which seeds, and where to keep it."""
+
+    experiment: Experiment
+    engine: Engine
+    seeds: range
+    results_dir: Path
+    rerun: bool
+    config: dict[str, Any]  # resolved, as JSON can hold it, and without credentials
+    choices: dict[str, str]  # the option taken from each config group, such as optimizer: adam
+
+    @cached_property
+    def identity(self) -> Identity:
+        """Its key and the code behind that, as they were when first asked for."""
+        return identify(self.experiment, self.engine)
+
+    @property
+    def key(self) -> str:
+        """A hash of all that affects a seed's result."""
+        return self.identity.key
+
+    @property
+    def id(self) -> str:
+        """The name of its record."""
+        return f"{self.key}-{self.seeds.start}-{len(self.seeds)}"
 
 
 def identify(experiment: Experiment, engine: Engine) -> Identity:

@@ -16,9 +16,8 @@ from pydantic import TypeAdapter
 
 from cfbench.atomic import atomic_write
 from cfbench.errors import ConfigError
-from cfbench.results.blocks import FORMAT, check_format
-from cfbench.results.job import Job
-from cfbench.results.migration import config_digest
+from cfbench.results.formats import FORMAT, check_format, config_digest
+from cfbench.results.key import Job
 from cfbench.results.result import Result
 
 log = logging.getLogger(__name__)

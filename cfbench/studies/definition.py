@@ -14,7 +14,7 @@ from cfbench.analysis.ranking import Evaluation
 from cfbench.config.checked import explain, suggest
 from cfbench.errors import ConfigError
 from cfbench.report.sections import LABELLED, Appendix, Exhibit, Section
-from cfbench.results.job import Job
+from cfbench.results.key import Job
 from cfbench.schema import Count, Seed
 
 MOST_VALUES = 1000
@@ -43,12 +43,12 @@ def _expand_powers(grid: Any) -> Any:
     )
 
 
-def _gather_config(variant: Any) -> Any:
-    """A learner or group is written as its overrides, with any keys of `Variant` among them."""
-    if not isinstance(variant, dict):
+def _gather_config(written: Any) -> Any:
+    """A learner or group is written as its overrides, with any keys of `StageOverrides` among them."""
+    if not isinstance(written, dict):
         raise ValueError("must be overrides, as in {optimizer: sgd}")
-    own = {key: value for key, value in variant.items() if key in ("tune", "selection", "evaluation")}
-    return {"config": {key: value for key, value in variant.items() if key not in own}, **own}
+    own = {key: value for key, value in written.items() if key in ("tune", "selection", "evaluation")}
+    return {"config": {key: value for key, value in written.items() if key not in own}, **own}
 
 
 def _gather_learner(learner: Any) -> Any:
@@ -59,7 +59,7 @@ Grid = Annotated[tuple[Any, ...], Field(min_length=1), BeforeValidator(_expand_p
 
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
-class Variant:
+class StageOverrides:
     """Overrides that a comparison, a group or a learner brings to its jobs."""
 
     config: Overrides = field(default_factory=dict)  # for every job
@@ -69,7 +69,7 @@ class Variant:
 
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
-class LearnerVariant(Variant):
+class LearnerOverrides(StageOverrides):
     """A learner's overrides, or the name of another comparison's learner."""
 
     same_as: str | None = None  # COMPARISON/LEARNER
@@ -106,13 +106,15 @@ class Arm:
 
 
 @dataclass(frozen=True, config=LABELLED, kw_only=True)
-class Comparison(Variant):
+class Comparison(StageOverrides):
     """Learners that are ranked against each other, once in each group."""
 
     learners: Annotated[
-        dict[str, Annotated[LearnerVariant, BeforeValidator(_gather_learner)]], Field(min_length=1)
+        dict[str, Annotated[LearnerOverrides, BeforeValidator(_gather_learner)]], Field(min_length=1)
     ]
-    groups: dict[str, Annotated[Variant, BeforeValidator(_gather_config)]] = field(default_factory=dict)
+    groups: dict[str, Annotated[StageOverrides, BeforeValidator(_gather_config)]] = field(
+        default_factory=dict
+    )
     select_by: str | None = None
     title: str = ""
     about: str = ""
@@ -161,7 +163,7 @@ class Study:
     def arm(self, name: str, group: str, label: str) -> Arm:
         """A learner's overrides on top of its group's, and those on top of its comparison's."""
         comparison = self.comparisons[name]
-        layers = [comparison, comparison.groups.get(group, Variant()), comparison.learners[label]]
+        layers = [comparison, comparison.groups.get(group, StageOverrides()), comparison.learners[label]]
         config = _merged(layers, "config") | self.imposed(name)
         grid: dict[str, tuple[Any, ...]] = {}
         for layer in layers:  # a learner's or group's own value fixes a key that the comparison tunes
@@ -237,5 +239,5 @@ def _dataclasses_in(annotation: Any) -> Iterator[type]:
         yield from _dataclasses_in(argument)
 
 
-def _merged(layers: list[Variant], part: str) -> Overrides:
+def _merged(layers: list[StageOverrides], part: str) -> Overrides:
     return {key: value for layer in layers for key, value in getattr(layer, part).items()}

@@ -8,7 +8,7 @@ from rich.progress import track
 from rich.table import Column, Table
 from rich.text import Text
 
-from cfbench.results.job import Job
+from cfbench.results.key import Job
 from cfbench.results.store import new_result
 from cfbench.run.loop import run_stack
 from cfbench.studies.overrides import as_text

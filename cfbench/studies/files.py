@@ -9,7 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from cfbench.config.checked import suggest
-from cfbench.config.yaml_files import STUDY_DIR, read_yaml
+from cfbench.config.reading import STUDY_DIR, read_yaml
 from cfbench.errors import ConfigError
 from cfbench.studies.overrides import as_text, key_and_values
 

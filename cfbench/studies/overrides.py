@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from cfbench.analysis.selection import STEP_SIZE
-from cfbench.config.overrides import parse
+from cfbench.config.reading import parse
 from cfbench.errors import ConfigError
 from cfbench.studies.definition import MOST_VALUES, Arm, Overrides
 

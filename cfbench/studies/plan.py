@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from cfbench.config.checked import suggest
 from cfbench.errors import ConfigError
 from cfbench.report.sections import matching, possible_curves
-from cfbench.results.job import Job
+from cfbench.results.key import Job
 from cfbench.results.result import Result
 from cfbench.run.outcome import Series
 from cfbench.run.recorder import expected_series
@@ -21,8 +21,8 @@ class Runner(Protocol):
     def check(self, jobs: list[list[str]]) -> list[Job]:
         """Compose and check the jobs, and write nothing."""
 
-    def run(self, jobs: list[list[str]]) -> list[Result | None]:
-        """Each job's complete result, or None if it failed."""
+    def run(self, jobs: list[list[str]], names: Sequence[str], /) -> list[Result | None]:
+        """Each job's complete result, or None if it failed. `names` are those of their runs in MLflow."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,16 @@ class Planner:
                 self.checked[tuple(overrides)] = Planned(overrides, job)
         return [self.checked[each] for each in wanted]
 
-    def run(self, jobs: Sequence[Planned]) -> None:
-        """Run those that have not been run, and keep what they give in `results`."""
-        if new := {each.job.id: each.overrides for each in jobs if each.job.id not in self.results}:
-            self.results.update(zip(new, self.runner.run(list(new.values())), strict=True))
+    def run(self, jobs: Sequence[tuple[Planned, str]]) -> None:
+        """Run those that are new, each under its first name, and keep what they give in `results`."""
+        new: dict[str, list[str]] = {}
+        names = []
+        for planned, name in jobs:
+            if planned.job.id not in self.results and planned.job.id not in new:
+                new[planned.job.id] = planned.overrides
+                names.append(name)
+        if new:
+            self.results.update(zip(new, self.runner.run(list(new.values()), names), strict=True))
 
     def plan(self, arms: Sequence[Arm]) -> list[Plan]:
         """A job of each kind is checked first, so that a mistake is found before the long grids are."""

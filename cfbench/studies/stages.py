@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cfbench.analysis.ranking import Evaluation, Reference
 from cfbench.analysis.selection import Selection, Trial
 from cfbench.config.plain import for_the_record
+from cfbench.config.reading import short_key
 from cfbench.errors import ConfigError
 from cfbench.report.page import write_report
-from cfbench.studies.definition import Study, check_study
+from cfbench.studies.definition import Arm, Overrides, Study, check_study
 from cfbench.studies.estimate import print_dry_run
 from cfbench.studies.overrides import as_text, key_and_values, shrink
 from cfbench.studies.plan import Plan, Planned, Planner, Runner, check_plans
 
+EVALUATION = "eval"  # tells its runs from those of selection
 UNSAID = ("data_dir", "results_dir", "threads", "rerun")  # of this machine, not of the study
 
 
@@ -44,13 +47,23 @@ def run_study(
         print_dry_run(plans)
         return None
 
-    planner.run([planned for plan in plans for _, planned in plan.trials])
+    named = partial(_run_name, among=arms)
+    planner.run([(job, named(plan.arm, point)) for plan in plans for point, job in plan.trials])
     selections = [_select(plan, planner) for plan in plans]
     chosen = [
         _chosen_job(plan, selection, planner) for plan, selection in zip(plans, selections, strict=True)
     ]
-    references = [plan.reference for plan in plans if plan.reference and plan.arm.runs_reference]
-    planner.run([*references, *filter(None, chosen)])
+    jobs = [
+        (job, named(plan.arm, _winning_point(plan, selection), EVALUATION))
+        for plan, selection, job in zip(plans, selections, chosen, strict=True)
+        if job
+    ]
+    jobs += [
+        (plan.reference, named(plan.arm, {}, f"{EVALUATION} ({plan.arm.chooser}'s)"))
+        for plan in plans
+        if plan.reference and plan.arm.runs_reference
+    ]
+    planner.run(jobs)
 
     evaluations: dict[str, list[Evaluation]] = {}
     for plan, selection, job in zip(plans, selections, chosen, strict=True):
@@ -72,12 +85,30 @@ def _about(study: Study, overrides: Sequence[str]) -> str:
     return (study.about + f" This run has the overrides {' '.join(shown)}." * bool(shown)).strip()
 
 
+def _run_name(arm: Arm, point: Overrides, stage: str = "", *, among: Sequence[Arm]) -> str:
+    """The learner's label, its group, the stage and the tuned values, as in `ewc SGD eval lr=2**-8`.
+
+    MLflow's table shows only the start of a name, so the comparison comes last, and only if it is needed.
+    """
+    tuned = [
+        f"{short_key(key.lstrip('+'), point)}={as_text(for_the_record(point[key], key))}" for key in point
+    ]
+    namesakes = sum((other.label, other.group) == (arm.label, arm.group) for other in among)
+    return " ".join(
+        filter(None, [arm.label, arm.group, stage, *tuned, f"in {arm.comparison}" * (namesakes > 1)])
+    )
+
+
 def _select(plan: Plan, planner: Planner) -> Selection | None:
     if not (plan.trials and plan.arm.select_by):
         return None
     keys = list(plan.arm.grid)
     trials = [Trial(planned.values(keys), planner.results[planned.job.id]) for _, planned in plan.trials]
     return Selection(plan.arm.select_by, trials)
+
+
+def _winning_point(plan: Plan, selection: Selection | None) -> Overrides:
+    return {} if selection is None or selection.winner is None else plan.trials[selection.winner][0]
 
 
 def _chosen_job(plan: Plan, selection: Selection | None, planner: Planner) -> Planned | None:
@@ -91,7 +122,7 @@ def _chosen_job(plan: Plan, selection: Selection | None, planner: Planner) -> Pl
         and plan.reference.values(list(plan.arm.grid)) == selection.trials[selection.winner].values
     ):
         return plan.reference
-    return planner.check([plan.arm.evaluation | plan.trials[selection.winner][0]])[0]
+    return planner.check([plan.arm.evaluation | _winning_point(plan, selection)])[0]
 
 
 def _evaluation(plan: Plan, selection: Selection | None, job: Planned | None, planner: Planner) -> Evaluation:

@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 from cfbench.config.build import build_job
 from cfbench.config.plain import resolve
 from cfbench.errors import ConfigError
-from cfbench.results.job import Job
+from cfbench.results.key import Job
 from cfbench.sweeps.task import Status, Task, describe
 
 KILLED = "its worker died, twice. It may have run out of memory"

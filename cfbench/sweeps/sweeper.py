@@ -1,7 +1,8 @@
-"""The sweeper: it checks every job, skips the finished ones and launches the rest."""
+"""The sweeper: it checks and names every job, skips the finished ones and launches the rest."""
 
+import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,15 +14,21 @@ from omegaconf import DictConfig
 
 from cfbench import tracking
 from cfbench.config.compose import Composer
-from cfbench.config.overrides import expand
-from cfbench.results.job import Job
+from cfbench.config.plain import for_the_record
+from cfbench.config.reading import expand, parse, short_key
+from cfbench.results.key import Job
 from cfbench.results.result import Result
 from cfbench.results.store import find_result, mark_current
 from cfbench.sweeps.launching import check_hydra, check_job, launch, local_gpus, make_launcher, uses_joblib
-from cfbench.sweeps.names import differing_keys, job_name, run_name, sweep_name
 from cfbench.sweeps.task import LaunchFolder, Status, Task, describe, track
 
 T = TypeVar("T")
+
+INCIDENTAL = ("results_dir", "data_dir", "rerun", "threads")  # they do not say what a run is
+# A run's name leads with the learner. The setting has a column of its own, and the rest say least.
+FIRST = ("optimizer", "method", "methods", "optimizer.lr")
+LAST = ("setting", "num_seeds", "seed", "measure.every", "metrics")
+SELF_EVIDENT = ("setting", "optimizer", "method", "methods", "objective")  # an option needs no key before it
 
 
 @dataclass
@@ -107,19 +114,20 @@ class ResumingSweeper(Sweeper):
             self._checked[overrides] = check_job(self.composer.configure([*self.hydra_overrides, *overrides]))
         return [self._checked[tuple(overrides)] for overrides in grid]
 
-    def run(self, grid: list[list[str]]) -> list[Result | None]:
-        """Each job's complete result, or None if it failed."""
+    def run(self, grid: list[list[str]], names: Sequence[str] = ()) -> list[Result | None]:
+        """Each job's complete result, or None if it failed. `names` replace those of `run_name`."""
         checked = self.check(grid)
         keys = differing_keys([*(job.overrides for job in self.jobs.values()), *grid])
         new = []
-        for each, overrides in zip(checked, grid, strict=True):
+        for place, (each, overrides) in enumerate(zip(checked, grid, strict=True)):
             if each.id not in self.jobs:
-                names = job_name(overrides, keys, each.choices), run_name(overrides, keys, each.choices)
-                job = self.jobs[each.id] = SweepJob(each, overrides, *names)
+                name = names[place] if names else run_name(overrides, keys, each.choices)
+                job = SweepJob(each, overrides, job_name(overrides, keys, each.choices), name)
+                self.jobs[each.id] = job
                 job.skip_if_finished()
                 new.append(job)
         if waiting := [job for job in new if job.state == "waiting"]:
-            self._launch(waiting, keys)
+            self._launch(waiting)
         for job in new:
             if job.result and self.name:
                 tracking.join_sweep(job.checked.results_dir, job.checked.id, self.name)
@@ -128,18 +136,93 @@ class ResumingSweeper(Sweeper):
             job.track(self.name)
         return [self.jobs[each.id].result for each in checked]
 
-    def _launch(self, jobs: list[SweepJob], keys: tuple[str, ...]) -> None:
+    def _launch(self, jobs: list[SweepJob]) -> None:
         folder = LaunchFolder.under(Path(self.master.hydra.sweep.dir))
         self._seats = self._seats or folder.path
         shares_gpus = uses_joblib(self.master) and any(job.checked.engine.device == "cuda" for job in jobs)
-        task = Task(folder, self.name, keys, local_gpus() if shares_gpus else (), self._seats)
+        task = Task(folder, self.name, local_gpus() if shares_gpus else (), self._seats)
         size = self.master.hydra.sweeper.max_batch_size or len(jobs)
         launcher = make_launcher(self.context, self.master, task, min(size, len(jobs)))
         calls = [(job.checked.id, [*self.hydra_overrides, *job.overrides]) for job in jobs]
         try:
             with folder.opened(), self.display.watch(folder, jobs):
+                folder.write_names({job.checked.id: job.run_name for job in jobs})
                 for start in range(0, len(jobs), size):
                     launch(launcher, task, dict(calls[start : start + size]))
         finally:
             for job_id, status in folder.statuses({job.checked.id for job in jobs}).items():
                 self.jobs[job_id].settle(status, folder.log(job_id))
+
+
+def sweep_name(arguments: Sequence[str]) -> str:
+    """The swept keys and a hash of the overrides, so that resuming in any way keeps the name.
+
+    >>> sweep_name(["setting=mnist", "optimizer=sgd,adam"])[:-6]
+    'optimizer-'
+    """
+    swept = [parse(line).key_or_group for line in arguments if parse(line).is_sweep_override()]
+    digest = hashlib.sha256(" ".join(sorted(_by_key(arguments).values())).encode()).hexdigest()
+    return "-".join([*swept, digest[:6]])
+
+
+def differing_keys(jobs: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The keys whose overrides are not the same in all the jobs."""
+    overrides = [_by_key(job) for job in jobs]
+    keys = dict.fromkeys(key for job in overrides for key in job)
+    return tuple(key for key in keys if len({job.get(key) for job in overrides}) > 1)
+
+
+def job_name(overrides: Sequence[str], keys: Sequence[str], choices: Mapping[str, str]) -> str:
+    """The overrides of the keys that differ. A job that has none is named by all that it has.
+
+    >>> choices = {"setting": "mnist", "optimizer": "adam"}
+    >>> job_name(["seed=5", "optimizer.lr=0.1"], ["optimizer.lr"], choices)
+    'optimizer.lr=0.1'
+    >>> job_name(["seed=5", "setting=mnist"], [], choices)
+    'setting=mnist optimizer=adam seed=5'
+    """
+    return " ".join(_naming_overrides(overrides, keys, choices).values())
+
+
+def run_name(overrides: Sequence[str], keys: Sequence[str], choices: Mapping[str, str]) -> str:
+    """`job_name` for MLflow, whose table shows some 22 characters: short, and with the learner first.
+
+    >>> choices = {"setting": "mnist", "optimizer": "adam"}
+    >>> overrides = ["seed=50", "setting=mnist", "optimizer=adam", "optimizer.lr=2**-8"]
+    >>> run_name(overrides, ["seed", "optimizer", "optimizer.lr"], choices)
+    'adam lr=2**-8 seed=50'
+    >>> run_name(["seed=5"], [], choices)
+    'adam mnist seed=5'
+    """
+    named = _naming_overrides(overrides, keys, choices)
+    order = [*FIRST, *(key for key in named if key not in FIRST + LAST), *LAST]
+    return " ".join(_short(key, named[key], [*keys, *named], choices) for key in order if key in named)
+
+
+def _naming_overrides(
+    overrides: Sequence[str], keys: Sequence[str], choices: Mapping[str, str]
+) -> dict[str, str]:
+    own = _by_key(overrides)
+    always = {group: f"{group}={choices[group]}" for group in ("setting", "optimizer") if group in choices}
+    return {key: line for key, line in own.items() if key in keys} or always | own
+
+
+def _short(key: str, line: str, keys: Sequence[str], choices: Mapping[str, str]) -> str:
+    """An option's bare name, or a value after its shortened key."""
+    value = line.partition("=")[2]
+    option = choices.get("method" if key == "methods" else key, value)
+    if key in SELF_EVIDENT and option != "none" and not value.startswith("{"):
+        return option
+    return f"{short_key(key, keys)}={value}" if value else line
+
+
+def _by_key(overrides: Sequence[str]) -> dict[str, str]:
+    """Each key's last override, without credentials."""
+    lines = {}
+    for line in overrides:
+        override = parse(line)
+        key, (left, sign, right) = override.key_or_group, line.lstrip("+").partition("=")
+        if key not in INCIDENTAL and not override.is_hydra_override():
+            value = override.value() if right.startswith("{") and not override.is_sweep_override() else right
+            lines[key] = f"{left}{sign}{for_the_record(value, key)}"
+    return lines

@@ -19,7 +19,7 @@ from typing import Literal
 
 from filelock import BaseFileLock, FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from cfbench import tracking
 from cfbench.atomic import atomic_write
@@ -28,7 +28,6 @@ from cfbench.config.plain import for_the_record, resolve
 from cfbench.errors import ConfigError
 from cfbench.results.compute import compute
 from cfbench.results.result import Result
-from cfbench.sweeps.names import run_name
 
 STATUS_EVERY = 1.0  # seconds
 
@@ -80,6 +79,15 @@ class LaunchFolder:
         """The file of a job's notes, warnings and traceback."""
         return self.path / job_id / "job.log"
 
+    def write_names(self, names: dict[str, str]) -> None:
+        """Leave the name of each job's run, by its id, so that no task has to carry them all."""
+        with atomic_write(self.path / ".names.json") as file:
+            file.write(json.dumps(names).encode())
+
+    def run_name(self, job_id: str) -> str:
+        """What the sweep calls a job's run."""
+        return json.loads((self.path / ".names.json").read_bytes())[job_id]
+
     def write_status(self, job_id: str, status: Status) -> None:
         """Replace a job's status, which the sweep may be reading."""
         with atomic_write(self.path / ".status" / job_id) as file:
@@ -122,7 +130,6 @@ class Task:
 
     folder: LaunchFolder
     sweep: str | None
-    keys: tuple[str, ...]  # those that name a run
     gpus: tuple[str, ...]  # for local workers to share
     seats: Path  # the same for all launches of a command, since Joblib keeps its workers between them
 
@@ -148,8 +155,7 @@ class Task:
         job = build_job(resolve(config), hydra.runtime.choices)
         if job.id != job_id:
             raise JobError("its data, code or device has changed since the sweep checked it")
-        overrides: list[str] = OmegaConf.to_container(hydra.overrides.task)  # type: ignore[assignment]
-        labels = tracking.Labels(run_name(overrides, self.keys, job.choices), self.sweep)
+        labels = tracking.Labels(self.folder.run_name(job_id), self.sweep)
         note(f"{labels.name}, on the {job.engine.name} engine with {job.engine.workers} thread(s).")
         note(f"Speed: {job.engine.verdict}.")
 

@@ -14,10 +14,9 @@ from functools import cache
 from importlib import resources
 
 from cfbench.report.sections import Appendix, Section
-from cfbench.report.tables import Cell, Row, Table, estimate_cell, value_cell
+from cfbench.report.tables import NumberCell, Row, Table, estimate_cell, value_cell
 from cfbench.report.wording import learner_name, metric_name, seeds
-from cfbench.results.averages import Estimate, mean_summaries
-from cfbench.results.result import Result
+from cfbench.results.result import Estimate, Result, mean_summaries
 
 PUBLISHED_SEEDS = range(50, 550)
 COLUMNS = ("table", "setting", "row", "metric", "mean", "sem", "published_mean", "published_sem")
@@ -171,7 +170,7 @@ def _table_row(name: str, found: list[Score]) -> Row:
         row["Within"] = value_cell(sum(score.verdict == "within" for score in scored))
         row |= {
             "Tolerance": value_cell(found[0].scoring.tolerance),
-            "Largest gap": Cell(f"{worst:.2f}", {"": worst}),
+            "Largest gap": NumberCell(f"{worst:.2f}", {"": worst}),
         }
     return row | {"Not scored": "; ".join(dict.fromkeys(score.obstacle for score in found if score.obstacle))}
 
@@ -183,8 +182,8 @@ def _cell_row(score: Score) -> Row:
         "Row": score.learner,
         "Metric": metric_name(score.cell["metric"]),
         "Ours": estimate_cell(*score.ours),
-        "Published": Cell(f"{mean} ± {sem}", {"": float(mean), " sem": float(sem)}),
-        "Gap": "" if score.obstacle else Cell(f"{score.gap:+.2f}", {"": score.gap}),
+        "Published": NumberCell(f"{mean} ± {sem}", {"": float(mean), " sem": float(sem)}),
+        "Gap": "" if score.obstacle else NumberCell(f"{score.gap:+.2f}", {"": score.gap}),
         "Verdict": score.verdict,
         "Seeds": seeds(score.result),
         "Why not scored": score.obstacle,

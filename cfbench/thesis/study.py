@@ -14,12 +14,18 @@ from cfbench.analysis.selection import STEP_SIZE
 from cfbench.config.plain import for_the_record
 from cfbench.errors import ConfigError
 from cfbench.report.sections import LABELLED, Appendix, Section, usual_exhibits
-from cfbench.results.job import Job
+from cfbench.results.key import Job
 from cfbench.schema import Positive
 from cfbench.studies.definition import Arm, Comparison, Overrides, Study
 from cfbench.studies.overrides import as_overrides
-from cfbench.thesis.exhibits import SETTINGS_DRAWN, ThesisExhibit, make_exhibit
-from cfbench.thesis.hypotheses import Hypothesis, hypotheses_table, verdict
+from cfbench.thesis.exhibits import (
+    SETTINGS_DRAWN,
+    Hypothesis,
+    ThesisExhibit,
+    hypotheses_table,
+    make_exhibit,
+    verdict,
+)
 from cfbench.thesis.scorecard import Scoring, is_published, scorecard, scores
 
 # Keys that leave each seed's learning as it is. The scorecard checks seeds and intervals, cell by cell.

@@ -1,7 +1,7 @@
 """MLflow as a view of the result files. Importing this package does not import MLflow."""
 
-from cfbench.tracking.destination import uses_server
-from cfbench.tracking.receipts import Labels, default_name, join_sweep
+from cfbench.tracking.content import Labels, default_name
+from cfbench.tracking.destination import join_sweep, uses_server
 from cfbench.tracking.runs import defer, is_logged, log_report, log_result, log_stopped
 
 __all__ = [

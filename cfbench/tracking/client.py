@@ -17,7 +17,16 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from cfbench.atomic import atomic_write
-from cfbench.tracking.content import JOBS, NOTE, REPORTS, Content, milliseconds, report_page, with_link
+from cfbench.tracking.content import (
+    JOBS,
+    NOTE,
+    REPORT_NAME,
+    REPORTS,
+    Content,
+    milliseconds,
+    report_page,
+    with_link,
+)
 from cfbench.tracking.destination import (
     Destination,
     RefusedError,
@@ -181,10 +190,14 @@ def _experiment_id(client: MlflowClient, where: Destination, base: str, number: 
 
 def _link_reports(client: MlflowClient, where: Destination, only: str | None = None) -> None:
     jobs, reports = (_experiment_id(client, where, name) for name in (JOBS, REPORTS))
-    pages = {
-        report.info.run_name: report_page(reports, report.info.run_id)
+    named = {
+        report.data.tags.get(REPORT_NAME, report.info.run_name): report
         for report in _search(client, reports, view=ViewType.ACTIVE_ONLY)
-        if only in (None, report.info.run_name)
+    }
+    pages = {
+        name: report_page(reports, report.info.run_id)
+        for name, report in named.items()
+        if only in (None, name)
     }
     for run in _search(client, jobs, "tags.sweep != ''", ViewType.ACTIVE_ONLY):
         if page := pages.get(run.data.tags["sweep"]):

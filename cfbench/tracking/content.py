@@ -4,23 +4,23 @@ import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 
-from cfbench.results.averages import mean_curves, mean_summaries, seed_counts
-from cfbench.results.blocks import outcome_arrays
-from cfbench.results.result import Result
+from cfbench.results.formats import outcome_arrays
+from cfbench.results.result import Result, mean_curves, mean_summaries, seed_counts
 from cfbench.run.outcome import STATUSES, Outcome
-from cfbench.tracking.receipts import Labels
 
 JOBS, REPORTS = "cfbench", "cfbench-reports"  # experiments
 NOTE = "mlflow.note.content"  # the tag that the UI shows as a run's description, in Markdown
+REPORT_NAME = "cfbench.report"  # a tag, by which the runs of the sweep of that name find their report
 PAGE, PAGE_FOR_MLFLOW = "index.html", ".mlflow.html"  # in a report's folder
 TRAINING_VIEW = "workflowType=machine_learning"  # without it, the UI opens on an empty page of traces
 REPORT_LINK = re.compile(r"\s*\[Open the report\]\([^)]*\)")
@@ -28,6 +28,24 @@ PREVIEW_POINTS = 100
 LONGEST_NAME, LONGEST_PARAM = 250, 6000  # MLflow's limits
 
 Point = tuple[str, float, int]  # name, value, step
+
+
+class Labels(NamedTuple):
+    """How a job's run is to be found in MLflow."""
+
+    name: str  # the run's
+    sweep: str | None = None  # the tag that groups it with others
+
+
+def default_name(choices: Mapping[str, str], config: Mapping[str, Any]) -> str:
+    """The name of a run that is no part of a sweep, and was given none.
+
+    >>> default_name({"setting": "mnist", "optimizer": "sgd", "method": "none"}, {"optimizer": {"lr": 2**-9}})
+    'mnist sgd lr=0.00195'
+    """
+    words = [choices.get(group, "none") for group in ("setting", "optimizer", "method")]
+    lr = config.get("optimizer", {}).get("lr")
+    return " ".join(word for word in words if word != "none") + (f" lr={lr:.3g}" if lr else "")
 
 
 @dataclass(frozen=True)
@@ -57,14 +75,14 @@ def result_content(result: Result, labels: Labels) -> Iterator[Content]:
 
 
 @contextmanager
-def report_content(name: str, folder: Path) -> Iterator[Content]:
+def report_content(name: str, title: str | None, folder: Path) -> Iterator[Content]:
     """A report's run: its folder, with the copy of its page that works inside MLflow's frame."""
     with tempfile.TemporaryDirectory() as temporary:
         files = Path(shutil.copytree(folder, Path(temporary, "report")))
         if (files / PAGE_FOR_MLFLOW).exists():
             (files / PAGE_FOR_MLFLOW).replace(files / PAGE)
         note = f"The report is {PAGE} under Artifacts, with its tables and figures beside it."
-        yield Content(name[:LONGEST_NAME], tags={NOTE: note}, artifacts=files)
+        yield Content((title or name)[:LONGEST_NAME], tags={NOTE: note, REPORT_NAME: name}, artifacts=files)
 
 
 def runs_page(experiment_id: str) -> str:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cfbench.results.averages import Estimate, MeanCurve, mean_curves, mean_summaries, seed_counts
+from cfbench.results.result import Estimate, MeanCurve, mean_curves, mean_summaries, seed_counts
 from cfbench.run.outcome import Outcome, Series
 
 PANEL = (4.4, 3.0)  # inches, with its labels

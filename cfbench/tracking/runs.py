@@ -17,16 +17,19 @@ from cfbench.tracking.content import (
     JOBS,
     REPORTS,
     Content,
+    Labels,
+    default_name,
     milliseconds,
     report_content,
     result_content,
     runs_page,
 )
-from cfbench.tracking.destination import Destination, RefusedError, TrackingError, destination
-from cfbench.tracking.receipts import (
-    Labels,
+from cfbench.tracking.destination import (
+    Destination,
     Receipt,
-    default_name,
+    RefusedError,
+    TrackingError,
+    destination,
     editing_receipt,
     read_receipt,
     report_subjects,
@@ -83,11 +86,14 @@ def log_stopped(result: Result) -> None:
         _attempt(where, result.id, lambda: close_preview(result))
 
 
-def log_report(results_dir: Path, name: str, folder: Path) -> None:
-    """Log a report's folder in place of the last of its name. A failure leaves it pending."""
+def log_report(results_dir: Path, name: str, folder: Path, title: str | None = None) -> None:
+    """Log a report's folder in place of the last of its name. A failure leaves it pending.
+
+    Its run is called `title`, or else `name`.
+    """
     subject = f"report-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
     with editing_receipt(results_dir, subject) as receipt:
-        receipt.name, receipt.folder = name, os.path.relpath(folder, results_dir)
+        receipt.name, receipt.title, receipt.folder = name, title, os.path.relpath(folder, results_dir)
         receipt.versions.append(datetime.now(UTC).isoformat())
     _attempt(destination(results_dir), name, lambda: send_report(results_dir, subject))
 
@@ -107,7 +113,7 @@ def send_result(result: Result) -> None:
 def send_report(results_dir: Path, subject: str) -> None:
     """Give a report's last version its run, and link its study's runs to it. Raises `TrackingError`."""
     with _sole_access(results_dir, REPORTS, subject) as (connection, receipt):
-        content = report_content(str(receipt.name), results_dir / str(receipt.folder))
+        content = report_content(str(receipt.name), receipt.title, results_dir / str(receipt.folder))
         _replace_runs(connection, subject, receipt, receipt.versions[-1], content, seconds=0)
         connection.link_to_report(str(receipt.name))
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from cfbench.cli.main import main
-from cfbench.results.averages import mean_summaries, seed_counts
+from cfbench.results.result import mean_summaries, seed_counts
 from cfbench.results.store import all_results
 from tests.command import COMMAND, UNLOGGED, cfbench
 

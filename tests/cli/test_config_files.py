@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cfbench.config.compose import Composer, compose
-from cfbench.config.overrides import expand, parse
 from cfbench.config.plain import resolve
+from cfbench.config.reading import expand, parse
 from cfbench.errors import ConfigError
 from tests.support import ROOT
 

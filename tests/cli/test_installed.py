@@ -56,7 +56,7 @@ def installed(request, repository, site, tmp_path):
     for path in site.rglob("*.py"):  # Numba goes by this, so the second copy can use the first's kernels
         os.utime(path, (1e9, 1e9))
     env = {"PYTHONPATH": str(site), "NUMBA_CACHE_DIR": str(site.with_name("kernels"))}
-    script = "from cfbench.config.yaml_files import CONF_DIR; print(CONF_DIR)"
+    script = "from cfbench.config.reading import CONF_DIR; print(CONF_DIR)"
     found = call(sys.executable, "-c", script, cwd=tmp_path, env=os.environ | env)
     assert found.strip() == str(site / "cfbench" / "conf")
     return env

@@ -4,7 +4,7 @@ from functools import cache
 
 from cfbench.config.build import build_job
 from cfbench.config.compose import compose
-from cfbench.config.yaml_files import CONF_DIR
+from cfbench.config.reading import CONF_DIR
 
 CAPS = {  # by a setting's key; a list is cut to this length
     "episodes": 20,

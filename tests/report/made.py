@@ -5,7 +5,7 @@ import uuid
 import numpy as np
 
 from cfbench.analysis.ranking import Evaluation, Reference
-from cfbench.results.blocks import write_block
+from cfbench.results.formats import write_block
 from cfbench.results.result import Result
 from cfbench.results.store import save_record
 from cfbench.run.outcome import Curve, Outcome

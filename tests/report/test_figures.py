@@ -102,6 +102,35 @@ def test_a_swept_value_is_shown_as_it_was_typed(tmp_path, typed):
 
 
 @pytest.mark.parametrize(
+    ("values", "every"),
+    [([1e-4, 3e-4, 1e-3, 2e-3, 4e-3], True), ([2.0**-power for power in range(24)], False)],
+)
+def test_every_swept_value_is_labelled_where_there_is_room(tmp_path, values, every):
+    """In three columns, of which the last is that of the lost seeds."""
+    summaries = dict.fromkeys(["mean_rmsve", "final_rmsve"], (1, 2))
+    lost = {values[-1]: "diverged"}
+    [section] = sweep_sections(
+        [stored(tmp_path, lr=lr, status=lost.get(lr, "ok"), **summaries) for lr in values]
+    )
+    with style():
+        figure = sensitivity_plot(Exhibit("sensitivity", "S"), section.swept, Palette([])).figure
+        figure.draw_without_rendering()
+    assert len(figure.axes) == 3
+    for axes in figure.axes:
+        labels = axes.get_xticklabels()
+        assert (len(labels) == len(values)) == every
+        gaps = np.diff(axes.transData.transform([(x, 1) for x in axes.get_xticks()])[:, 0])
+        for label in labels:
+            slant = np.radians(label.get_rotation())
+            needed = (
+                label.get_size() / 72 * figure.dpi / np.sin(slant)
+                if slant
+                else label.get_window_extent().width
+            )
+            assert needed < gaps.min()
+
+
+@pytest.mark.parametrize(
     ("setting", "axis"),
     [
         ("mountain_car setting.episodes=2 metrics=[rmsve]", "episode"),

@@ -15,10 +15,11 @@ from cfbench.cli.main import main
 from cfbench.metrics.performance import rmsve
 from cfbench.report.means import tuning_tables
 from cfbench.report.page import write_report
-from cfbench.report.sections import Exhibit, Section, sweep_sections
+from cfbench.report.sections import Exhibit, Section, sweep_sections, sweep_title
 from cfbench.report.tables import Table, estimate_cell
 from cfbench.results.compute import compute
-from cfbench.results.store import save_record
+from cfbench.results.store import new_result, save_record
+from cfbench.sweeps.sweeper import differing_keys, run_name
 from cfbench.tracking import join_sweep
 from tests.browser import browser  # noqa: F401
 from tests.report.made import RMSVE, evaluation, stored
@@ -29,10 +30,10 @@ HOSTILE = r"=a_b<script>&$\frac{"
 
 @pytest.fixture(autouse=True)
 def logged(monkeypatch):
-    """The reports that would go to MLflow. tests/studies/test_command.py logs a real one."""
-    names = []
-    monkeypatch.setattr("cfbench.tracking.log_report", lambda results_dir, name, folder: names.append(name))
-    return names
+    """The titles of the reports that would go to MLflow. tests/studies/test_command.py logs a real one."""
+    titles = []
+    monkeypatch.setattr("cfbench.tracking.log_report", lambda *arguments: titles.append(arguments[-1]))
+    return titles
 
 
 def report(folder, *options, name="results"):
@@ -44,12 +45,30 @@ def words(page):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
 
+def test_a_bare_report_is_logged_under_its_title(tmp_path, logged):
+    for lr in 0.1, 0.2:
+        stored(tmp_path, lr=lr, mine=[1])
+    assert "<h1>A sweep of optimizer.lr on mountain_car</h1>" in report(tmp_path)
+    assert logged == ["A sweep of optimizer.lr on mountain_car"]
+
+
+def test_a_sweep_of_schedules_is_labelled_by_them(tmp_path):
+    common = ["setting.episodes=1", "metrics=[rmsve]", "engine=torch", f"results_dir={tmp_path}"]
+    grid = [[*common, "schedule=none"], [*common, "schedule=cosine", "schedule.T_max=9"]]
+    jobs = [make_job(*overrides) for overrides in grid]
+    [section] = sweep_sections([new_result(job) for job in jobs])
+    assert sweep_title([section]) == "A sweep of schedule on mountain_car"
+    assert [each.label for each in section.evaluations] == ["adam schedule=cosine", "adam schedule=none"]
+    names = [run_name(own, differing_keys(grid), job.choices) for own, job in zip(grid, jobs, strict=True)]
+    assert names == ["schedule=none", "schedule=cosine T_max=9"]
+
+
 def test_users_names_stay_text(tmp_path, logged):
     stored(tmp_path, HOSTILE, mine=[-1, -2, -3])
     stored(tmp_path, "adam", mine=[3, 2, 1])
     page = report(tmp_path, name=HOSTILE)
     folder = tmp_path / "reports" / HOSTILE
-    assert logged == [HOSTILE]
+    assert logged == [f"{HOSTILE}: A sweep of optimizer on mountain_car"]
     assert "<script" not in page and HOSTILE in words(page)
     assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)', page))
     assert "http" not in re.sub(r'src="[^"]*"', "", page)

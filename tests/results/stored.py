@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from cfbench.results.blocks import write_block
+from cfbench.results.formats import write_block
 from cfbench.results.result import Result
 from cfbench.results.store import find_result, save_record
 from cfbench.run.outcome import Curve, Outcome

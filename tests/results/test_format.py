@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cfbench import ConfigError, load_results
-from cfbench.results.blocks import block_seeds, read_block
-from cfbench.results.migration import config_digest
+from cfbench.results.formats import block_seeds, config_digest, read_block
 from cfbench.results.store import all_results
 from tests.support import assert_same, make_job
 

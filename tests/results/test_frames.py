@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cfbench import ConfigError, load_results
-from cfbench.results.averages import mean_curves
-from cfbench.results.result import each_seed_once
+from cfbench.results.result import each_seed_once, mean_curves
 from cfbench.results.store import all_results, find_result
 from cfbench.run.outcome import Curve, Outcome, concatenate
 from tests.results.stored import ramp, store

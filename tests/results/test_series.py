@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cfbench.results.blocks import read_block, write_block
-from cfbench.results.migration import with_series
+from cfbench.results.formats import read_block, with_series, write_block
 from cfbench.results.store import all_results
 from cfbench.run.loop import run_seeds
 from cfbench.run.outcome import Series

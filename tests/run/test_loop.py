@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from cfbench.results.averages import mean_summaries, seed_counts
+from cfbench.results.result import mean_summaries, seed_counts
 from cfbench.run.loop import run_seeds
 from tests.support import assert_same, make_job, run
 

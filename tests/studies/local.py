@@ -27,14 +27,15 @@ class Runner:
 
     def __init__(self, results_dir, failing=None):
         self.results_dir, self.failing = results_dir, failing
-        self.jobs, self.launched = {}, []
+        self.jobs, self.launched, self.names = {}, [], []
 
     def check(self, jobs):
         for overrides in set(map(tuple, jobs)) - self.jobs.keys():
             self.jobs[overrides] = make_job(*overrides, f"results_dir={self.results_dir}")
         return [self.jobs[tuple(overrides)] for overrides in jobs]
 
-    def run(self, jobs):
+    def run(self, jobs, names):
+        self.names += names
         self.launched += self.check(jobs)
         return [None if self.failing in each else compute(self.jobs[tuple(each)]) for each in jobs]
 

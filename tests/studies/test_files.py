@@ -6,7 +6,7 @@ from importlib import resources
 import pytest
 
 from cfbench.config.compose import compose
-from cfbench.config.yaml_files import STUDY_DIR
+from cfbench.config.reading import STUDY_DIR
 from cfbench.errors import ConfigError
 from cfbench.studies.definition import check_study
 from cfbench.studies.files import read_study

@@ -1,5 +1,7 @@
 """Selection and evaluation, on real jobs."""
 
+from unittest import mock
+
 import pytest
 
 from cfbench.errors import ConfigError
@@ -17,6 +19,40 @@ def test_the_best_step_size_is_evaluated_on_other_seeds(tmp_path):
     assert best.summaries["mean_rmsve"].mean() < slow.summaries["mean_rmsve"].mean()
     assert best.seeds.tolist() == [0, 1]
     assert (sgd.result.params["optimizer.lr"], sgd.result.outcome.seeds.tolist()) == (0.001, [50, 51])
+
+
+def test_one_of_several_methods_is_tuned_and_runs_are_named_by_their_learner(tmp_path):
+    text = """
+    selection_seeds: 1
+    num_seeds: 1
+    comparisons:
+      car:
+        config: {setting: mountain_car, setting.episodes: 1, metrics: [rmsve], engine: torch}
+        learners:
+          plain: {}
+          both: {methods: [replay, ewc], tune: {methods.ewc.strength: [1, 100]}}
+        select_by: mean_rmsve
+    """
+    runner = Runner(tmp_path, failing="setting=mountain_car")  # so that nothing is computed
+    with mock.patch("cfbench.analysis.selection.Selection.winner", 1):
+        sections(read(tmp_path, text), runner)
+    assert runner.names == ["both strength=1", "both strength=100", "plain eval", "both eval strength=100"]
+    methods = [job.config.get("methods") or {} for job in runner.launched]
+    assert [list(each) for each in methods] == [["replay", "ewc"], ["replay", "ewc"], [], ["replay", "ewc"]]
+    assert [each["ewc"]["strength"] for each in methods if each] == [1, 100, 100]
+    assert len({each["replay"]["strength"] for each in methods if each}) == 1
+    assert [job.seeds.start for job in runner.launched] == [0, 0, 50, 50]
+
+
+def test_a_runs_name_has_its_group_and_any_comparison_that_tells_it_from_a_namesake(tmp_path):
+    text = """
+    comparisons:
+      car: {learners: {sgd: {optimizer: sgd}}, groups: {short: {setting.episodes: 1}}}
+      first: {learners: {adam: {setting.episodes: 2}}}
+      second: {learners: {adam: {setting.episodes: 3}}}
+    """
+    sections(read(tmp_path, text), runner := Runner(tmp_path, failing="seed=50"))
+    assert runner.names == ["sgd short eval", "adam eval in first", "adam eval in second"]
 
 
 def test_no_job_is_launched_twice(tmp_path):
@@ -43,6 +79,8 @@ def test_the_authors_step_size_is_evaluated_too_where_it_differs(tmp_path, grid,
     assert evaluation.reference.result.params["optimizer.lr"] == 2**-10.5
     assert (evaluation.result is evaluation.reference.result) == (evaluations == 1)
     assert sum(job.seeds.start == 50 for job in runner.launched) == evaluations
+    names = [f"sgd eval lr={grid.partition(',')[0]}", "sgd eval (author's)"]
+    assert runner.names[2:] == names[:evaluations]
 
 
 def test_scoring_needs_the_authors_states_and_config(tmp_path):

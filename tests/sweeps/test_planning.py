@@ -10,8 +10,7 @@ from cfbench.cli import display
 from cfbench.config.compose import Composer
 from cfbench.errors import ConfigError
 from cfbench.sweeps.launching import check_job, count_workers, local_gpus
-from cfbench.sweeps.names import differing_keys, job_name, run_name, sweep_name
-from cfbench.sweeps.sweeper import ResumingSweeper
+from cfbench.sweeps.sweeper import ResumingSweeper, differing_keys, job_name, run_name, sweep_name
 from tests.command import UNLOGGED, cfbench
 from tests.support import make_job
 

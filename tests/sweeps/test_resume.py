@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from cfbench.results.store import all_results
-from cfbench.tracking.receipts import read_receipt
+from cfbench.tracking.destination import read_receipt
 from tests.command import UNLOGGED, cfbench, finish, mlflow_client, mlflow_runs, started, wait_for
 from tests.support import assert_same, run
 from tests.sweeps.sweep import JOBLIB, OWN, SMALL, SWEEP, assert_right, assert_whole, blocks, held

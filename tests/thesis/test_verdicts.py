@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from cfbench.report.sections import Section
-from cfbench.thesis.hypotheses import Hypothesis, Quantity, hypotheses_table
+from cfbench.thesis.exhibits import Hypothesis, Quantity, hypotheses_table
 from cfbench.thesis.scorecard import Scoring, scores
 from tests.report.made import evaluation
 

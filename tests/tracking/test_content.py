@@ -8,7 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from cfbench.results.blocks import read_block
+from cfbench.results.formats import read_block
 from cfbench.run.outcome import Curve, Series, concatenate, step_count
 from cfbench.tracking import Labels, log_result
 from cfbench.tracking.content import report_content, result_content

@@ -205,6 +205,14 @@ def test_a_report_replaces_the_last_of_its_name(tmp_path):
     assert (tmp_path / "artifacts" / run.info.run_id / "artifacts" / "index.html").read_text() == "second"
 
 
+def test_a_reports_run_shows_its_title_and_its_sweep_still_leads_to_it(tmp_path):
+    log_result(result := store(tmp_path, ramp([0])), LABELS)
+    log_report(tmp_path, LABELS.sweep, tmp_path / "jobs", "A sweep of seed")
+    (report,) = runs_of(embedded_client(tmp_path), experiment="cfbench-reports")
+    assert report.info.run_name == "A sweep of seed"
+    assert report.info.run_id in only_run(result).data.tags["mlflow.note.content"]
+
+
 @pytest.mark.parametrize("damage", ["{}", "[]", '{"versions": 3}', '{"nam'])
 def test_damaged_and_copied_receipts_make_no_second_run(tmp_path, damage):
     log_result(result := store(tmp_path, ramp([0])), LABELS)
