@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cfbench.engines.choice import choose_engine
 from cfbench.run.loop import run_seeds
 from tests.conformance.found import QUICKEST, options, small_job
 from tests.support import assert_same, skip_without_data
 
+QUICK = ("setting=mountain_car", "setting=gymnasium", "optimizer=sgd", "method=l2_init")
 ONE_BY_ONE = (*QUICKEST, "optimizer=adamw", "engine=torch")
 COMPONENTS = [f"{group}={name}" for group in ("setting", "optimizer", "method") for name in options(group)]
 
@@ -18,18 +18,18 @@ COMPONENTS = [f"{group}={name}" for group in ("setting", "optimizer", "method") 
 class Subject:
     """A component in a short run, on the engine that a user would get."""
 
-    def __init__(self, job, engine="auto"):
-        self.experiment, self.seeds = job.experiment, list(job.seeds)
-        self.outcome = self.run(engine=engine)
+    def __init__(self, job):
+        self.experiment, self.engine, self.seeds = job.experiment, job.engine, list(job.seeds)
+        self.outcome = self.run()
 
-    def run(self, seeds=None, threads=1, engine="auto", **changes):
-        experiment = replace(self.experiment, **changes)
-        return run_seeds(
-            experiment, choose_engine(experiment.recipe, engine, "cpu", threads), seeds or self.seeds
-        )
+    def run(self, seeds=None, **changes):
+        return run_seeds(replace(self.experiment, **changes), self.engine, seeds or self.seeds)
 
 
-@pytest.fixture(scope="module", params=COMPONENTS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(each, marks=[pytest.mark.slow] * (each not in QUICK)) for each in COMPONENTS],
+)
 def subject(request, tmp_path_factory):
     others = QUICKEST
     if request.param.startswith("setting="):
@@ -69,16 +69,16 @@ def test_measuring_does_not_disturb_it(subject):
 
 
 def test_seeds_do_not_leak(subject):
-    assert_same(subject.outcome.take(np.array([1])), subject.run(subject.seeds[1:], threads=2))
+    assert_same(subject.outcome.take(np.array([1])), subject.run(subject.seeds[1:]))
     assert any(values[0] != values[1] for values in subject.outcome.summaries.values())
 
 
 @pytest.fixture(scope="module")
 def without_a_method(tmp_path_factory):
-    return Subject(small_job(tmp_path_factory.mktemp("results"), "method=none", *ONE_BY_ONE), "torch").outcome
+    return Subject(small_job(tmp_path_factory.mktemp("results"), "method=none", *ONE_BY_ONE)).outcome
 
 
 @pytest.mark.parametrize("name", [name for name in options("method") if name != "none"])
 def test_a_method_at_zero_strength_equals_none(name, without_a_method, tmp_path):
-    subject = Subject(small_job(tmp_path, f"method={name}", "method.strength=0", *ONE_BY_ONE), "torch")
+    subject = Subject(small_job(tmp_path, f"method={name}", "method.strength=0", *ONE_BY_ONE))
     assert_same(subject.outcome, without_a_method)

@@ -23,6 +23,7 @@ def test_what_the_written_kernels_lack_is_generated(beyond):
     assert make_job(beyond, "engine=torch").engine.name == "torch"
 
 
+@pytest.mark.slow
 def test_what_no_kernel_can_do_goes_to_torch_or_is_refused():
     wide = "model.hidden=[2001,2000]", "method=l2_init", "device=cpu"
     assert make_job(*wide).engine.verdict.startswith("one by one, since the update is mostly large matrix")

@@ -25,7 +25,11 @@ def test_the_random_walk_has_its_known_values():
 
 def test_a_data_set_split_into_tasks():
     summaries = run(
-        "setting=split_clusters", "model.hidden=[32]", "optimizer.lr=0.05", config_dir=EXAMPLES
+        "setting=split_clusters",
+        "model.hidden=[32]",
+        "optimizer.lr=0.05",
+        "engine=torch",
+        config_dir=EXAMPLES,
     ).summaries
     assert summaries["phase_3_accuracy_task_3"] > 0.9
     assert summaries["backward_transfer"] < -0.2

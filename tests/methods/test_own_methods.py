@@ -143,7 +143,7 @@ def first_output(test_outputs):
     ],
 )
 def test_a_method_is_told_of_each_task_before_it_is_measured(overrides, expected, tmp_path):
-    toy = "setting.dataset._target_=tests.settings.toys.blobs", "model.hidden=[4]"
+    toy = "setting.dataset._target_=tests.settings.toys.blobs", "model.hidden=[4]", "engine=torch"
     result = cfbench.run_experiment(
         *overrides,
         *toy,
@@ -163,7 +163,7 @@ def test_waiting_for_a_task_that_never_ends_is_refused(tmp_path):
 
 def test_a_list_keeps_its_order_and_one_method_is_a_list_of_one(tmp_path):
     def job(*overrides):
-        return make_job(*overrides, config_dir=ROOT / "examples")
+        return make_job(*overrides, "engine=torch", config_dir=ROOT / "examples")
 
     for names in (["replay", "distillation"], ["distillation", "replay"]):
         listed = job(f"methods=[{','.join(names)}]", "methods.replay.strength=0.25")
@@ -174,6 +174,11 @@ def test_a_list_keeps_its_order_and_one_method_is_a_list_of_one(tmp_path):
     )
     assert job("methods=[]").key == job("methods=[none]").key == job().key
     mixed = cfbench.run_experiment(
-        "setting.episodes=1", methods=[own.DarkReplay, "l2_init"], results_dir=tmp_path, track=False
+        "setting.episodes=1",
+        "engine=torch",
+        "metrics=[]",
+        methods=[own.DarkReplay, "l2_init"],
+        results_dir=tmp_path,
+        track=False,
     )
     assert list(mixed.config["methods"]) == ["DarkReplay", "l2_init"]

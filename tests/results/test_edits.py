@@ -236,7 +236,7 @@ def test_edits_to_cfbench_that_change_no_result_change_no_key(clone):
     for path in (clone / "cfbench").rglob("*.py"):
         reads_results = path.parent.name in ("report", "tracking", "cli", "results", "studies")
         append(path, "EDITED = True\n" if reads_results else '\n\n"""A docstring."""  # and a comment\n')
-    append(clone / "cfbench/methods/ewc.py", "EDITED = True\n")
+    append(clone / "cfbench/methods/regularisers.py", "EDITED = True\n")
     append(clone / "cfbench/settings/split.py", "EDITED = True\n")
     here = {"car": [], "acrobot": ["setting=acrobot"], "ranks": ["metrics=[effective_rank]"]}
     assert keys(clone) == {name: make_job(*line).key for name, line in here.items()}
@@ -247,7 +247,7 @@ def test_an_edit_to_cfbench_changes_the_keys_of_the_jobs_that_run_it(clone):
     before = keys(clone, ewc=True)
     everything = set(before)
     edits = {
-        "methods/ewc.py": {"ewc"},
+        "methods/regularisers.py": {"ewc"},
         "settings/dynamics/acrobot.py": {"acrobot"},
         "metrics/representation.py": {"ranks"},
         "engines/compiled/kernels.py": everything,
@@ -269,7 +269,7 @@ def test_an_edit_to_the_dynamics_samples_the_test_states_anew(clone):
 
 
 def test_a_key_covers_the_science_and_no_other_folder():
-    science = {"settings", "models", "objectives", "methods", "metrics", "engines", "run"}
+    science = {"settings", "models", "objectives", "learner", "methods", "metrics", "engines", "run"}
     modules = make_job().identity.modules
     assert {"cfbench", "cfbench.seeding", "cfbench.run.loop", "cfbench.models.mlp"} <= modules.keys()
     folders = {name.split(".")[1] for name in modules if name.count(".") > 1}

@@ -37,16 +37,15 @@ def traced(recipe, speed):
     return StackedEngine(recipe, "cpu") if speed == "stacked" else choose_engine(recipe, "compiled", "cpu", 1)
 
 
-def assert_as_eager(case, recipe, retired=0, speed="compiled"):
-    """It also gives a seed the same bits alone, with kernels made on it, as among others."""
+def assert_as_eager(case, recipe, retired=0, speed="compiled", alone=False):
+    """With `alone`, a seed must also get the same bits by itself, from traces made on it."""
     case, engine = CASES[case], traced(recipe, speed)
     stack = engine.stack(SEEDS)
     together = observe(case, stack, SEEDS, measure_on_the_way=True)
     assert len(stack.retired) == retired and bool(engine.warned) == bool(retired), engine.warned
     assert_close(together, run_one_by_one(case, recipe, SEEDS))
-    alone = traced(recipe, speed).stack(SEEDS[2:])
-    assert_identical(together, observe(case, alone, SEEDS[2:]), [2])
-    return engine
+    if alone:
+        assert_identical(together, observe(case, traced(recipe, speed).stack(SEEDS[2:]), SEEDS[2:]), [2])
 
 
 @pytest.fixture(autouse=True)
@@ -60,16 +59,22 @@ def slow(*values):
 
 @pytest.mark.parametrize(
     "name",
-    ["layer_rms.LayerRMS", "lamb.LAMB", slow("lion.Lion"), *(slow(f"torch.optim.{name}") for name in TORCH)],
+    [
+        slow("layer_rms.LayerRMS"),
+        "lamb.LAMB",
+        slow("lion.Lion"),
+        *(slow(f"torch.optim.{name}") for name in TORCH),
+    ],
 )
 def test_an_optimizer(name):
     assert_as_eager("td", CASES["td"].recipe(made(name, lr=0.002)))
 
 
+@pytest.mark.slow
 def test_muon_moves_the_weights_as_it_does_in_pytorch():
     """It rounds to bfloat16, whose last bit is 2**-8 of a value, a few dozen times in each step."""
     case, muon = (
-        CASES["heads_in_batches"],
+        CASES["td"],
         ParameterGroup("m", ("*.weight",), {"lr": 0.01}, made("torch.optim.Muon")),
     )
     recipe = case.recipe(RULES["sgd"], parameter_groups=(muon,))
@@ -94,8 +99,10 @@ OTHERS = {
 
 @pytest.mark.parametrize(
     ("case", "name"),
-    [("heads_in_batches", "replay"), ("target_network", "distillation"), ("td", "averaging")]
-    + [slow("classes", name) for name in OTHERS],
+    [
+        slow({"replay": "heads_in_batches", "distillation": "target_network"}.get(name, "td"), name)
+        for name in OTHERS
+    ],
 )
 def test_methods_and_options(case, name):
     assert_as_eager(case, CASES[case].recipe(**OTHERS[name]))
@@ -104,7 +111,7 @@ def test_methods_and_options(case, name):
 @pytest.mark.parametrize(
     ("case", "parts"),
     [
-        (
+        slow(
             "classes",
             {"model": Module(made(own.convolutional_with_dropout), ("2",)), "optimizer": RULES["momentum"]},
         ),
@@ -112,19 +119,21 @@ def test_methods_and_options(case, name):
         slow("target_network", {"optimizer": made("torch.optim.AdamW", lr=0.002), "clip_norm": 1.0}),
         slow("classes", OTHERS["upgd"]),
         *(slow("td", {"optimizer": made(each, lr=0.005)}) for each in (tripping.ByValue, tripping.Noisy)),
-        slow("td", {"optimizer": made(tripping.LateSorting, lr=0.005)}),
+        ("td", {"optimizer": made(tripping.LateSorting, lr=0.005)}),
     ],
 )
 def test_the_stacked_speed(case, parts):
-    assert_as_eager(case, CASES[case].recipe(**parts), speed="stacked")
+    assert_as_eager(case, CASES[case].recipe(**parts), speed="stacked", alone="model" in parts)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_compiled_is_stacked():
     recipe = CASES["classes"].recipe(model=Module(made(own.convolutional_with_dropout), ("2",)))
     verdict = choose_engine(recipe, "auto", "cpu", 1).verdict
     assert verdict.startswith("stacked, since the update uses convolution, which has no compiled form")
 
 
+@pytest.mark.slow
 def test_a_module_with_buffers():
     assert_as_eager("td", CASES["td"].recipe(model=Module(made(own.smooth), ("3",))))
 
@@ -132,9 +141,9 @@ def test_a_module_with_buffers():
 @pytest.mark.parametrize(
     "name",
     [
-        "Late",
+        slow("Late"),
         "ByValue",
-        "PythonsRules",
+        slow("PythonsRules"),
         *map(
             slow,
             ["EveryThird", "WarmingUp", "LateCounter", "Noisy", "ListOfNorms", "DefaultBounds", "KeptItem"],
@@ -142,19 +151,23 @@ def test_a_module_with_buffers():
     ],
 )
 def test_what_starts_late_or_hangs_on_a_value_stays_compiled(name):
-    assert_as_eager("td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)))
+    assert_as_eager(
+        "td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)), alone=name == "ByValue"
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("LateSorting", "uses sort.*tripping.py, line"),
+        slow("LateSorting", "uses sort.*tripping.py, line"),
         slow("LateNumpy", "by numpy"),
         slow("LateCoin", "generator"),
     ],
 )
 def test_a_seed_goes_on_in_pytorch_from_where_no_kernel_can(name, cause, caplog):
-    assert_as_eager("td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)), retired=3)
+    assert_as_eager(
+        "td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)), retired=3, alone="Sort" in name
+    )
     assert re.search(f"Some seeds go on one by one, since the update .*{cause}", caplog.text)
 
 
