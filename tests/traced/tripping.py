@@ -185,3 +185,9 @@ class Drifting(cfbench.Method):
 
     def loss(self, learner, step):
         return step.outputs.square().sum() * SLOW.item()
+
+
+class Resetting(cfbench.Method):
+    def after_step(self, learner, step):
+        if learner.count == LATE:
+            learner.reset_units("linear1", [1, 2], "linear2")

@@ -14,7 +14,6 @@ from cfbench.engines.traced.stack import TracedEngine
 from cfbench.engines.traced.trace import Trace
 from cfbench.learner.recipe import Recipe
 
-MOST_WORK = 4_000_000  # turns of an update's loops; beyond it PyTorch's own matrix products are as fast
 _ROOM = threading.local()  # each thread's scratch memory
 
 
@@ -32,7 +31,7 @@ class GeneratedEngine(TracedEngine):
         return Trace(can_lower)
 
     def admit(self, trace: Trace) -> None:
-        if lower(trace.calls).work > MOST_WORK:
+        if self.is_too_large(lower(trace.calls).work):
             raise Untraceable(TOO_LARGE)
 
     def build(self, trace: Trace, results: list[View], learns: bool, feed: Feed, examples: int) -> Kernel:

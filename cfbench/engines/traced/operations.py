@@ -306,7 +306,7 @@ OTHERS |= {
 
 @_lowers("linalg_vector_norm")
 def _norm(program: Program, out: View, x: View, ord: float = 2, *args: Any, **options: Any) -> None:
-    if math.isinf(ord):
+    if math.isinf(ord) or (ord and math.prod(x.shape) == 1):  # PyTorch squares no lone number
         lower = _reduction("maximum" if ord > 0 else "minimum", _absolute, lambda total, count: total)
     elif ord == 2:
         lower = _reduction("add", lambda x: x * x, lambda total, count: total.apply("sqrt"))

@@ -3,10 +3,12 @@
 Each seed is a row of bytes (`forms`). The first time that one takes a path through the learner's code, that
 path is traced (`trace`, `numbers`), made ready to run, and checked against the code itself (`routines`).
 `compiled` runs it as machine code (`operations`, `loops`, `machine_code`, `drivers`), and `stacked` through
-`torch.vmap`. A seed whose code does what no trace can goes on one by one.
+`torch.vmap`. A rare update that no trace can do is left to the code itself, and a seed with many such goes
+on one by one.
 """
 
 import logging
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -32,6 +34,7 @@ from cfbench.engines.traced.drivers import MOST_PATHS, Rows, Work, aligned_bytes
 from cfbench.engines.traced.forms import SEED, Contents, Place, changed
 from cfbench.engines.traced.loops import Untraceable
 from cfbench.engines.traced.routines import (
+    TOO_LARGE,
     Feed,
     Function,
     Routine,
@@ -47,7 +50,9 @@ from cfbench.settings.examples import Error, Examples, Stretch
 log = logging.getLogger(__name__)
 
 STACK_BYTES = 2**25
+MOST_WORK = 4_000_000  # products in an update, beyond which one by one is as fast on a CPU
 FIRST_PATHS = 6  # an update that has taken no path twice by then will not settle
+FREE_LAPSES, RARELY = 3, 500  # a seed stays traced through so many untraced updates, and one in so many more
 RETIRED = -1  # as the number of a form
 _PYTHON = threading.RLock()  # users' code draws from global generators, and seeds share each form's learner
 
@@ -71,6 +76,10 @@ class TracedEngine(Engine, Tracer):
             self.stack_size = max(1, STACK_BYTES // self._try_tracing())
         super().__init__()  # a sweep holds many engines, and those forms were made on made-up examples
 
+    def is_too_large(self, products: int) -> bool:
+        """Whether so many products in an update are better left to PyTorch's own."""
+        return products > MOST_WORK
+
     def stack(self, seeds: Sequence[int]) -> "TracedStack":
         return TracedStack(self, seeds)
 
@@ -78,6 +87,8 @@ class TracedEngine(Engine, Tracer):
         """Trace updates on made-up examples until a path recurs. Returns the size of a seed's row."""
         recipe, examples = self.recipe, made_up(self.recipe)
         (form, state), (other, _) = (self.take(Learner(recipe, seed, make_method, "cpu")) for seed in (0, 1))
+        if self.is_too_large(form.learner.layout.used * recipe.problem.batch_size):
+            raise Untraceable(TOO_LARGE)
         self.converts = form.contents.converts
         if other is not form:
             raise Untraceable("keeps Python values that differ between seeds")
@@ -107,6 +118,7 @@ class TracedStack(OneByOne):
         self.retired: dict[int, tuple[Learner, Snapshot]] = {}  # those that go on in PyTorch
         self.taken: dict[Routine, np.ndarray] = {}  # (seeds, variants): whether each has used each
         self.refused: set[tuple[Routine, int, int]] = set()  # with a seed's place and its form
+        self.lapses = np.zeros(len(seeds), np.int64)  # updates that were left to the learner's own code
         self.stretches = 0
         self.feeds: WeakKeyDictionary[Examples, Feed] = WeakKeyDictionary()
         super().__init__(engine.recipe, seeds, "cpu")
@@ -190,7 +202,7 @@ class TracedStack(OneByOne):
             with _working():
                 if variants is routine.variants:  # or else another thread has just added one
                     n = waiting[0]
-                    given_up[n] = not self._extend(routine, int(who[n]), feed, rows[n, work.done[n]])
+                    given_up[n] = not self._extend(routine, feed, work, n)
 
     def _audit(self, routine: Routine, stretch: Stretch) -> None:
         """Check a seed's next update again, in case a trace has frozen something that was slow to change.
@@ -214,23 +226,34 @@ class TracedStack(OneByOne):
                             "the traced update has come to differ from its code. Use engine=torch"
                         )
 
-    def _extend(self, routine: Routine, place: int, feed: Feed, rows: np.ndarray) -> bool:
-        """Make the variant that a seed is waiting for, if there can be one."""
-        form, state = self.engine.forms[self.rows.forms[place]], self.rows.states[place]
+    def _extend(self, routine: Routine, feed: Feed, work: Work, n: int) -> bool:
+        """Make the variant that a seed is waiting for. Returns whether the seed can go on."""
+        place, rows = int(work.who[n]), work.rows[n, work.done[n]]
+        form, state, rows = (
+            self.engine.forms[self.rows.forms[place]],
+            self.rows.states[place],
+            rows[rows >= 0],
+        )
         if (routine, place, form.number) in self.refused:
             return False
+        crowded = routine in self.taken and self.taken[routine][place].sum() > MOST_PATHS
         try:
-            if routine in self.taken and self.taken[routine][place].sum() > MOST_PATHS:
+            if crowded:
                 raise Untraceable(f"takes more than {MOST_PATHS} different paths")
-            routine.variants += (self.engine.variant(routine, form, state, feed, rows[rows >= 0]),)
+            routine.variants += (self.engine.variant(routine, form, state, feed, rows),)
         except Untraceable as reason:
-            if routine.learns:
-                self._retire(place, form.load(state), reason)
-            else:
+            if not routine.learns:
                 self.refused.add((routine, place, form.number))
                 self._warn(f"Some measuring goes one by one, since it {reason}.")
-            return False
-        return True
+                return False
+            self.lapses[place] += 1
+            if crowded or self.lapses[place] > FREE_LAPSES + form.load(state).count // RARELY:
+                self._retire(place, form.load(state), reason)
+                return False
+            with self.learner(place, changing=True) as learner:
+                score = work.results[n, work.done[n], 0] = float(scored_update(learner, feed.batch(rows)))
+            work.done[n] = work.steps[n] if math.isnan(score) else work.done[n] + 1
+        return place not in self.retired
 
     def _keep(
         self,

@@ -36,6 +36,9 @@ class StackedEngine(TracedEngine):
         super().__init__(recipe)
         self.device, self.workers, self.stack_size = device, 1, min(self.stack_size, self.widest)
 
+    def is_too_large(self, products: int) -> bool:
+        return not self.accelerated and super().is_too_large(products)
+
     def admit(self, trace: Trace) -> None:
         if not self.accelerated and _lane_bytes(trace) * self.widest > self.budget:
             raise Untraceable(TOO_LARGE)
