@@ -17,6 +17,8 @@ from cfbench.run.loop import run_seeds
 from tests import plain
 
 EPISODES, PLAIN_EPISODES = 500, 2
+# Each phase lasts as long as Adam's do on average, so that all optimizers do the same work.
+MNIST = "setting=mnist measure.every=end setting.phase_end={accuracy:0,streak:122,streak_of:accuracy}"
 OWN = ("layer_rms", "adamw", "adagrad", "lion", "lamb")
 PYTORCHS = ("Adadelta", "Adafactor", "Adamax", "ASGD", "NAdam", "RAdam", "Rprop")
 METHODS = ("replay", "l2_init", "shrink_perturb", "upgd")
@@ -68,7 +70,7 @@ def timed(function, *arguments):
 
 
 def ours(line, seeds, engine="auto"):
-    """Seconds a seed from choosing the engine on, so with tracing, and its mean number of updates."""
+    """Seconds a seed, from choosing the engine on, and so with tracing."""
     experiment = experiment_of(line)
 
     def run(count):
@@ -78,8 +80,8 @@ def ours(line, seeds, engine="auto"):
 
     run(1)  # which fills the caches of kernels and data
     seconds, outcome = timed(run, seeds)
-    assert outcome.ok.mean() > 0.9, f"{line}: a run that fails part of the way cannot be timed"
-    return seconds / seeds, outcome.summaries["total_steps"][outcome.ok].mean()
+    assert outcome.ok.all(), f"{line}: a run that fails part of the way cannot be timed"
+    return seconds / seeds
 
 
 def plain_loop(line):
@@ -104,31 +106,23 @@ def rows(cell):
         ratio = f"{seconds / theirs:.2g}× the time" if other == "Adam" else f"{theirs / seconds:.3g}× as fast"
         return [setting, f"`{name}`", f"{seconds * 1000:.3g} ms", f"{other}, {theirs * 1000:.3g} ms", ratio]
 
-    mnist = f"setting=mnist measure.every=end data_dir='{cell.data_dir}'"
+    mnist = f"{MNIST} data_dir='{cell.data_dir}'"
     for setting, common in {"Mountain Car": "", "10 episodes": "setting.episodes=10", "MNIST": mnist}.items():
-        adam, usual = ours(common, cell.seeds)
+        adam = min(ours(common, cell.seeds) for _ in range(2))  # it compiles each kernel as it needs it
         for line in CASES["Adam"]:
-            seconds, updates = ours(f"{common} {line}", cell.seeds)
-            yield [*row(setting, line, seconds, "Adam", adam), f"{updates / usual:.2g}"]
+            yield row(setting, line, ours(f"{common} {line}", cell.seeds), "Adam", adam)
     for line in CASES["plain"]:
-        yield [*row("Mountain Car", line, ours(line, cell.seeds)[0], "plain", plain_loop(line)), "1"]
+        yield row("Mountain Car", line, ours(line, cell.seeds), "plain", plain_loop(line))
     for line in CASES["by hand"]:
-        by_hand = experiment_of(line).recipe.methods[0].name.rpartition(".")[2]
-        by_hand = f"cfbench.methods.stacked.{by_hand}"
-        stacked = (
-            ours(f"{line} method._target_={by_hand} setting.episodes=20", cell.seeds, "torch")[0]
-            * EPISODES
-            / 20
-        )
-        yield [*row("Mountain Car", line, ours(line, cell.seeds)[0], "stacked by hand", stacked), "1"]
+        name = experiment_of(line).recipe.methods[0].name.rpartition(".")[2]
+        by_hand = f"{line} method._target_=cfbench.methods.stacked.{name} setting.episodes=20"
+        stacked = ours(by_hand, cell.seeds, "torch") * EPISODES / 20
+        yield row("Mountain Car", line, ours(line, cell.seeds), "stacked by hand", stacked)
     if find_spec("jax"):
         line = "optimizer=layer_rms"
-        yield [*row("Mountain Car", line, ours(line, cell.seeds)[0], "JAX", in_jax(line, 25)), "1"]
-    line = f"{mnist} model=convnet optimizer=adamw"
-    yield [
-        *row("MNIST", "model=convnet", ours(line, 16)[0], "`engine=torch`", ours(line, 2, "torch")[0]),
-        "1",
-    ]
+        yield row("Mountain Car", line, ours(line, cell.seeds), "JAX", in_jax(line, 25))
+    line = f"{mnist} model=convnet optimizer=adamw metrics=[]"
+    yield row("MNIST, learning only", "model=convnet", ours(line, 16), "one by one", ours(line, 2, "torch"))
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def contenders(base: Cell, seeds: list[int], settings: list[str]) -> Rows:
 
 def own_code(base: Cell, seeds: list[int], settings: list[str]) -> Rows:
     """Users' own code: a seed's time in a job of 50 on one core, with tracing but with its kernels cached."""
-    yield ["Setting", "Case", "Time", "Beside", "Ratio", "Updates, to Adam's"]
+    yield ["Setting", "Case", "Time", "Beside", "Ratio"]
     cell = json.dumps(asdict(replace(base, seeds=50)))
     yield from map(json.loads, python("-m", "benchmarks.own_code", cell, cores=1).splitlines())
 

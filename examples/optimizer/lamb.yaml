@@ -1,2 +1,2 @@
 _target_: lamb.LAMB
-lr: 2**-7
+lr: 2**-9

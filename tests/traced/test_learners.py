@@ -37,12 +37,13 @@ def traced(recipe, speed):
     return StackedEngine(recipe, "cpu") if speed == "stacked" else choose_engine(recipe, "compiled", "cpu", 1)
 
 
-def assert_as_eager(case, recipe, retired=0, speed="compiled", alone=False):
+def assert_as_eager(case, recipe, retired=0, speed="compiled", alone=False, lapses=0):
     """With `alone`, a seed must also get the same bits by itself, from traces made on it."""
     case, engine = CASES[case], traced(recipe, speed)
     stack = engine.stack(SEEDS)
     together = observe(case, stack, SEEDS, measure_on_the_way=True)
-    assert len(stack.retired) == retired and bool(engine.warned) == bool(retired), engine.warned
+    assert len(stack.retired) == retired, engine.warned
+    assert retired or ((stack.lapses == lapses).all() and (lapses or not engine.warned)), engine.warned
     assert_close(together, run_one_by_one(case, recipe, SEEDS))
     if alone:
         assert_identical(together, observe(case, traced(recipe, speed).stack(SEEDS[2:]), SEEDS[2:]), [2])
@@ -91,6 +92,7 @@ OTHERS = {
     },
     "task_ends": {"method": made(own_methods.TaskFisher), "optimizer": RULES["momentum"]},
     "projection": {"method": made(own_methods.Projection), "optimizer": RULES["momentum"]},
+    "rare_resets": {"method": made(tripping.Resetting)},
     "closure": {"optimizer": made(own.SharpnessAware, lr=0.02), "clip_norm": 0.5},
     "averaging": {"optimizer": made(own.Averaging, lr=0.02)},
     "schedule": {"schedule": made("torch.optim.lr_scheduler.CosineAnnealingLR", T_max=8)},
@@ -105,7 +107,7 @@ OTHERS = {
     ],
 )
 def test_methods_and_options(case, name):
-    assert_as_eager(case, CASES[case].recipe(**OTHERS[name]))
+    assert_as_eager(case, CASES[case].recipe(**OTHERS[name]), lapses=name == "rare_resets")
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ CASE = CASES["heads_in_batches"]
 class Scope(cfbench.Method):
     """Brings this module among those whose `int` and `float` a trace follows."""
 
-    def start(self, learner): ...
+    def start(self, learner):
+        self.seed = int(learner.seed)
 
 
 ENGINE = GeneratedEngine(CASE.recipe(RULES["sgd"], made(Scope)), 1)

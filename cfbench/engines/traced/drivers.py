@@ -109,17 +109,17 @@ def drive(
         own = state if learns else np.int64(spare.ctypes.data)
         for used in taken[seed]:
             paths += used
+        number = 0  # the kernel that did the last batch is the likeliest to do the next
         while 0 <= work.done[n] < work.steps[n] and paths <= MOST_PATHS:
-            examples, status, number = _gather(work, work.rows[n, work.done[n]], scratch), OTHER_PATH, -1
-            tried = False
-            while status == OTHER_PATH and number + 1 < len(kernels):
-                number += 1
+            examples, status = _gather(work, work.rows[n, work.done[n]], scratch), OTHER_PATH
+            for _ in range(len(kernels)):
                 if kernels[number, FORM] == stack.forms[seed] and kernels[number, EXAMPLES] == examples:
-                    if tried:  # the last may have changed the batch before its guard failed
-                        _gather(work, work.rows[n, work.done[n]], scratch)
-                    tried = True
                     _copy(own, state, 0 if learns else kernels[number, STATE_BYTES])
                     status = _call(kernels[number, ADDRESS], own, scratch, kernels[number, CONSTANTS])
+                    if status != OTHER_PATH:
+                        break
+                    _gather(work, work.rows[n, work.done[n]], scratch)  # it may have changed the batch
+                number = (number + 1) % len(kernels)
             if status != DONE:
                 work.done[n] = -1 if status == OUT_OF_RANGE else work.done[n]
                 break

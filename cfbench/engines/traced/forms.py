@@ -36,7 +36,6 @@ CONSTANT = (type(None), bool, str, bytes, complex, range, torch.dtype, torch.dev
 SHARED = (*OUTSIDE, Recipe, Problem, BuiltinFunctionType)  # the same object for every seed
 GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 Place = Hashable  # the keys that lead from the learner to a value
-SEED: Place = (((), "__dict__"), "seed")
 
 
 class Cell(NamedTuple):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cfbench.batch import COLUMNS, Batch
 from cfbench.engines.traced.drivers import Rows, Work, aligned_bytes, start_of
-from cfbench.engines.traced.forms import SEED, Contents, Form, Place, changed, dtype_name
+from cfbench.engines.traced.forms import Contents, Form, Place, changed, dtype_name
 from cfbench.engines.traced.loops import Buffer, Untraceable, View, constant
 from cfbench.engines.traced.trace import Call, Trace
 from cfbench.learner.learner import Learner
@@ -126,9 +126,7 @@ class Tracer(ABC):
         Unless it `learns`, the rows stay as they are. `taken` notes the variants that each seed has used.
         """
 
-    def take(
-        self, learner: Learner, variables: frozenset[Place] = frozenset([SEED])
-    ) -> tuple[Form, np.ndarray]:
+    def take(self, learner: Learner, variables: frozenset[Place]) -> tuple[Form, np.ndarray]:
         """A learner's form and bytes."""
         contents = Contents(learner)
         if (form := self._by_signature.get(signature := contents.signature(variables))) is None:

@@ -31,7 +31,7 @@ from cfbench.engines.torch.one_by_one import (
     taking_turns,
 )
 from cfbench.engines.traced.drivers import MOST_PATHS, Rows, Work, aligned_bytes
-from cfbench.engines.traced.forms import SEED, Contents, Place, changed
+from cfbench.engines.traced.forms import Contents, Place, changed
 from cfbench.engines.traced.loops import Untraceable
 from cfbench.engines.traced.routines import (
     TOO_LARGE,
@@ -86,7 +86,11 @@ class TracedEngine(Engine, Tracer):
     def _try_tracing(self) -> int:
         """Trace updates on made-up examples until a path recurs. Returns the size of a seed's row."""
         recipe, examples = self.recipe, made_up(self.recipe)
-        (form, state), (other, _) = (self.take(Learner(recipe, seed, make_method, "cpu")) for seed in (0, 1))
+        learners = [Learner(recipe, seed, make_method, "cpu") for seed in (0, 1)]
+        self.first_variables = frozenset(
+            changed(*map(Contents, learners))
+        )  # the seed, and what follows from it
+        (form, state), (other, _) = (self.take(each, self.first_variables) for each in learners)
         if self.is_too_large(form.learner.layout.used * recipe.problem.batch_size):
             raise Untraceable(TOO_LARGE)
         self.converts = form.contents.converts
@@ -125,7 +129,9 @@ class TracedStack(OneByOne):
 
     def start(self, place: int, seed: int) -> None:
         with _working():
-            self._keep(place, Learner(self.recipe, seed, make_method, "cpu"))
+            self._keep(
+                place, Learner(self.recipe, seed, make_method, "cpu"), lambda: self.engine.first_variables
+            )
 
     @contextmanager
     def learner(self, place: int, changing: bool = False) -> Iterator[Learner]:
@@ -255,12 +261,7 @@ class TracedStack(OneByOne):
             work.done[n] = work.steps[n] if math.isnan(score) else work.done[n] + 1
         return place not in self.retired
 
-    def _keep(
-        self,
-        place: int,
-        learner: Learner,
-        variables: Callable[[], frozenset[Place]] = lambda: frozenset([SEED]),
-    ) -> None:
+    def _keep(self, place: int, learner: Learner, variables: Callable[[], frozenset[Place]]) -> None:
         try:
             form, state = self.engine.take(learner, variables())
         except Untraceable as reason:
