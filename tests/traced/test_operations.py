@@ -139,6 +139,11 @@ PLAIN = {
     ],
     "norms": lambda x, *_: [x.norm(float("inf"), dim=1), x.norm(3), *torch._foreach_norm([x, x[0]])],
     "tanh": lambda x, *_: [(x * scale).tanh() for scale in (1e-20, 0.01, 1, 10, 40, 1e30)],
+    "exp": lambda x, *_: [
+        *((x + shift).exp() for shift in (-200, -80, 0, 80)),
+        (x + 89.5).exp().isinf(),
+        x.log().exp().isnan(),
+    ],
     "bfloat16": lambda x, *_: (x.bfloat16() * x.bfloat16() + 1).float(),
     "draws": lambda x, _, learner: [
         *(torch.rand_like(x), torch.randn(3), torch.randn_like(x), torch.randn(4), torch.randn(32)),

@@ -1,8 +1,9 @@
 """A traced function as loops over memory, and the fusing of those loops. It knows nothing of PyTorch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,24 +100,25 @@ class Value:
         typed = chosen if isinstance(chosen, Value) else other
         return Value("where", typed.dtype, (self.to("bool"), typed.like(chosen), typed.like(other)))
 
-    def views(self) -> Iterator[tuple[View, bool]]:
+    @cached_property
+    def views(self) -> frozenset[tuple[View, bool]]:
         """What it reads, and whether at a computed shift."""
-        if self.op == "load":
-            yield self.args[0], len(self.args) > 1
-        for argument in self.args:
-            yield from argument.views() if isinstance(argument, Value) else ()
+        own = [(self.args[0], len(self.args) > 1)] if self.op == "load" else []
+        return frozenset(own).union(*(each.views for each in self.args if isinstance(each, Value)))
 
-    def moved(self, change: Callable[[View], View]) -> "Value":
-        """The same expression of other views."""
-        args = (
-            each.moved(change)
-            if isinstance(each, Value)
-            else change(each)
-            if isinstance(each, View)
-            else each
-            for each in self.args
-        )
-        return Value(self.op, self.dtype, tuple(args))
+    def moved(self, change: Callable[[View], View], done: "dict[Value, Value]") -> "Value":
+        """The same expression of other views. `done` keeps a part that is named twice as one."""
+        if self not in done:
+            args = (
+                each.moved(change, done)
+                if isinstance(each, Value)
+                else change(each)
+                if isinstance(each, View)
+                else each
+                for each in self.args
+            )
+            done[self] = Value(self.op, self.dtype, tuple(args))
+        return done[self]
 
     def __add__(self, other: Any) -> "Value":
         return self.apply("add", other)
@@ -170,7 +172,7 @@ class Loop:
         read = [self.guard, *(part for each in self.stores for part in (each.value, each.shift))]
         if self.call:
             found += [Access(view, True, False) for view in self.call[1:3]]
-        found += [Access(view, False, not shifted) for each in read if each for view, shifted in each.views()]
+        found += [Access(view, False, not shifted) for each in read if each for view, shifted in each.views]
         for access in found:
             self.accesses.setdefault(access.view.buffer, []).append(access)
 
@@ -181,7 +183,7 @@ class Loop:
     def reshaped(self, shape: Sequence[int], change: Callable[[View], View]) -> "Loop":
         """The same stores over other views."""
         stores = [
-            Store(change(view), value.moved(change), combine, shift and shift.moved(change))
+            Store(change(view), value.moved(change, {}), combine, shift and shift.moved(change, {}))
             for view, value, combine, shift in self.stores
         ]
         return replace(self, shape=tuple(shape), stores=stores)

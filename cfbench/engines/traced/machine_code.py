@@ -118,6 +118,7 @@ class Writer:
     def _loop(self, loop: Loop) -> None:
         builder = self.builder
         self.indices: list[Any] = []
+        self.known: dict[Value, Any] = {}  # of this store
         self.held: dict[View, Any] = {}  # what this turn has stored
         if loop.guard:
             builder.cbranch(self._value(loop.guard), passed := builder.append_basic_block(), self.failed)
@@ -148,7 +149,7 @@ class Writer:
     def _turn(self, loop: Loop, totals: dict[View, Any]) -> None:
         builder = self.builder
         for view, value, combine, shift in loop.stores:
-            dtype = view.load().dtype
+            dtype, self.known = view.load().dtype, {}
             result = self._value(value.to(dtype))
             if view in totals:
                 total = self._operate(
@@ -169,6 +170,11 @@ class Writer:
         if value.op == "literal":
             number = value.args[0]
             return TYPES[value.dtype](float(number) if "float" in value.dtype else int(number))
+        if value not in self.known:  # an expression may name one part many times
+            self.known[value] = self._compute(value)
+        return self.known[value]
+
+    def _compute(self, value: Value) -> Any:
         arguments = [self._value(each) if isinstance(each, Value) else each for each in value.args]
         if value.op == "load":
             return self._load(*arguments)
@@ -192,6 +198,9 @@ class Writer:
             inside = builder.icmp_unsigned("<", place, args[1])
             builder.store(builder.select(inside, builder.load(self.status), LONG(OUT_OF_RANGE)), self.status)
             return builder.select(inside, place, LONG(0))
+        if op == "two_to":  # a whole float64, by writing the exponent's bits
+            whole = builder.fadd(args[0], args[0].type(2.0**52 + 1023))
+            return builder.bitcast(builder.shl(builder.bitcast(whole, LONG), LONG(52)), args[0].type)
         if not real:
             if op == "fmod":
                 return builder.srem(

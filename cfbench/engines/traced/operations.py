@@ -27,7 +27,7 @@ from cfbench.learner.randomness import FIRST_DRAW
 
 UNROLLED = 16  # a product over so few is written out, and so fuses with what follows
 BLOCK = 4  # rows and columns of a product that are summed at once, so that each load serves several
-FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan atan atan2 erf"
+FUNCTIONS = "sqrt expm1 log log1p log2 log10 sin cos tan atan atan2 erf"
 LOGIC = ("and", "or", "xor")
 LITERAL_POWERS = (0.5, 1, 2, 3)
 UNIFORM, NORMAL = ("rand", "rand_like", "uniform"), ("randn", "randn_like", "normal")
@@ -146,18 +146,30 @@ def _absolute(x: Value) -> Value:
     return x.apply("abs") if "float" in x.dtype else x.apply("maximum", x * -1)
 
 
+def _exp(x: Value) -> Value:
+    """A power of two times a short series, which vectorises as the C library's cannot."""
+    if x.dtype != "float32":
+        return x.apply("exp")
+    bounded = _clamp(x, x.like(-110), x.like(90)).to("float64")  # beyond which float32 gives 0 and inf
+    doublings = (bounded * (1 / math.log(2))).apply("round")
+    series = _polynomial([1 / math.factorial(n) for n in range(9)], bounded - doublings * math.log(2))
+    return (series * doublings.apply("two_to")).to(x.dtype)
+
+
+def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """From the constant term up."""
+    return reduce(lambda total, term: total * x + term, coefficients[-2::-1], x.like(coefficients[-1]))
+
+
 def _tanh(x: Value) -> Value:
-    """Lambert's continued fraction, which vectorises as the C library's cannot. By 10, float32 gives 1."""
+    """Lambert's continued fraction, likewise. By 10, float32 gives 1."""
     if x.dtype != "float32":
         return x.apply("tanh")
     top, bottom = Polynomial([1.0]), Polynomial([2.0 * FRACTIONS + 1])
     for odd in range(2 * FRACTIONS - 1, 0, -2):
         top, bottom = bottom, odd * bottom + Polynomial([0, 1]) * top
     bounded = _clamp(x, x.like(-10), x.like(10)).to("float64")
-    above, below = (
-        reduce(lambda total, term: total * (bounded * bounded) + term, each.coef[::-1], bounded.like(0))
-        for each in (top, bottom)
-    )
+    above, below = (_polynomial(list(each.coef), bounded * bounded) for each in (top, bottom))
     return (bounded * above / below).to(x.dtype)
 
 
@@ -212,12 +224,13 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "nan_to_num": _without_nan,
     "relu": lambda x: x.apply("lt", 0).where(0, x),
     "leaky_relu": lambda x, slope=0.01: x.apply("gt", 0).where(x, x * slope),
-    "sigmoid": lambda x: x.like(1) / ((x * -1).apply("exp") + 1),
+    "sigmoid": lambda x: x.like(1) / (_exp(x * -1) + 1),
     "elu": lambda x, alpha=1, scale=1, inner=1: (
         x.apply("gt", 0).where(x, (x * inner).apply("expm1") * alpha) * scale
     ),
     "gelu": _gelu,
     "tanh": _tanh,
+    "exp": _exp,
     "threshold_backward": lambda slope, x, threshold: x.apply("le", threshold).where(0, slope),
     "tanh_backward": lambda slope, y: slope * (y.like(1) - y * y),
     "sigmoid_backward": lambda slope, y: slope * (y.like(1) - y) * y,
