@@ -196,12 +196,15 @@ class Adapter(Method):
     @torch.no_grad()
     def edit_gradient(self, learner: Learner, step: Step) -> None:
         gradients = [each.grad for each in learner.parameters.values()]
+        first = None if self.first_gradient else self.step.gradient.clone()  # which `after_update` is to see
         self.step.gradient.copy_(_row(learner, gradients))
         penalty = self._call(self.method.penalty_gradient, learner)
-        if self.first_gradient:
+        if first is None:
             self._call(self.method.before_update, learner)
-        self.first_gradient = False
         _assign(learner, gradients, self.step.gradient if penalty is None else self.step.gradient + penalty)
+        if first is not None:
+            self.step.gradient.copy_(first)
+        self.first_gradient = False
 
     def after_step(self, learner: Learner, step: Step) -> None:
         self._call(self.method.after_update, learner)

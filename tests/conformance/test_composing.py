@@ -35,6 +35,7 @@ def test_every_optimizer_has_a_step_size_in_every_setting(optimizer, presets):
 
 
 @pytest.mark.parametrize("choice", [f"{g}={name}" for g in ("setting", "optimizer") for name in options(g)])
+@pytest.mark.slow
 def test_every_method_takes_a_trial_update_with_it(choice, methods, data_dir, tmp_path):
     skip_without_data(choice, data_dir)
     recipe = small_job(tmp_path, choice, f"data_dir={data_dir}").experiment.recipe

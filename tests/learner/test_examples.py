@@ -15,6 +15,7 @@ def test_the_page_shows_the_files_as_they_are(name):
     assert definition in (ROOT / "docs" / "extending.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_module_learns_two_phases(data_dir, tmp_path):
     outcome = run(
         *("setting=mnist", "model=convnet", "setting.phases=[[1,2],[3,4]]", "setting.train_folds=[[6],[6]]"),

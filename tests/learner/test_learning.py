@@ -101,11 +101,10 @@ def test_square_roots_are_correctly_rounded():
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs a PyTorch built with MKL")
+@pytest.mark.slow
 def test_mkl_is_put_in_its_reproducible_mode():
     """The tests above show its absence only on AMD processors."""
-    code = (
-        "from tests.learner.cases import *; run_case(case := CASES['heads_in_batches'], case.recipe(), [0])"
-    )
+    code = "from tests.support import run; run('engine=torch', 'device=cpu', 'setting.episodes=1')"
     unset = {name: value for name, value in os.environ.items() if name != "MKL_CBWR"}
     log = subprocess.check_output(
         [sys.executable, "-c", code], env=unset | {"MKL_VERBOSE": "1"}, text=True, cwd=ROOT

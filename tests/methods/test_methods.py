@@ -57,6 +57,7 @@ def test_a_seed_is_independent_to_the_bit(name, method):
 
 
 @pytest.mark.parametrize("name", ["classes", "heads_in_batches"])
+@pytest.mark.slow
 def test_the_reservoir_keeps_every_example_alike(name):
     case, seeds, count = CASES[name], list(range(150)), 20
     inputs = np.arange(count, dtype=np.float32)[:, None].repeat(6, axis=1)

@@ -6,8 +6,7 @@ import pytest
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if (
-            getattr(item, "originalname", "") == "test_a_run_keeps_its_names_and_numbers"
-            and "method=" in item.name
+        if getattr(item, "originalname", "") == "test_a_run_keeps_its_names_and_numbers" and (
+            "method=" in item.name or "target_period" in item.name
         ):
             item.add_marker(pytest.mark.slow)

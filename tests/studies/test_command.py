@@ -16,6 +16,7 @@ def folder(tmp_path_factory, data_dir):
     return folder
 
 
+@pytest.mark.slow
 def test_a_study_ends_in_a_logged_report(folder):
     report = folder / "results" / "reports" / "thesis_chapter4"
     for table in ("4_1", "4_3", "4_4", "4_5", "4_6"):

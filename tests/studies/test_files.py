@@ -22,6 +22,7 @@ def arms_of(name, *overrides):
 @pytest.mark.parametrize(
     "name", sorted(path.stem for path in STUDY_DIR.glob("*.yaml") if path.stem != "thesis")
 )
+@pytest.mark.slow
 def test_each_comparison_of_ours_composes(name):
     last = {arm.comparison: arm for arm in arms_of(name).values()}
     for arm in last.values():

@@ -33,6 +33,7 @@ def finished(resumed, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_results(resumed):
     folder, saved, output = resumed
     assert "2 done, 1 skipped, 0 failed" in output

@@ -31,6 +31,18 @@ from tests.traced import tripping
 
 SEEDS = [6, 7, 9]  # each takes over a dozen steps
 TORCH = "Adadelta Adafactor Adagrad AdamW Adamax ASGD NAdam RAdam Rprop".split()  # noqa: SIM905
+TRIPS = (
+    "Late",
+    "ByValue",
+    "PythonsRules",
+    "EveryThird",
+    "WarmingUp",
+    "LateCounter",
+    "Noisy",
+    "ListOfNorms",
+    "DefaultBounds",
+    "KeptItem",
+)
 
 
 def traced(recipe, speed):
@@ -140,18 +152,8 @@ def test_a_module_with_buffers():
     assert_as_eager("td", CASES["td"].recipe(model=Module(made(own.smooth), ("3",))))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        slow("Late"),
-        "ByValue",
-        slow("PythonsRules"),
-        *map(
-            slow,
-            ["EveryThird", "WarmingUp", "LateCounter", "Noisy", "ListOfNorms", "DefaultBounds", "KeptItem"],
-        ),
-    ],
-)
+@pytest.mark.parametrize("name", TRIPS)
+@pytest.mark.slow
 def test_what_starts_late_or_hangs_on_a_value_stays_compiled(name):
     assert_as_eager(
         "td", CASES["td"].recipe(made(getattr(tripping, name), lr=0.005)), alone=name == "ByValue"

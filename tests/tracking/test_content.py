@@ -98,7 +98,7 @@ def test_a_report_is_logged_with_its_page_for_mlflow(tmp_path):
     (folder := tmp_path / "reports" / "mine").mkdir(parents=True)
     for name in "index.html", ".mlflow.html", "means.csv":
         (folder / name).write_text(name)
-    with report_content("mine", folder) as content:
+    with report_content("mine", None, folder) as content:
         logged = {path.name: path.read_text() for path in content.artifacts.iterdir()}
     assert logged == {"index.html": ".mlflow.html", "means.csv": "means.csv"}
     assert (folder / "index.html").read_text() == "index.html"

@@ -81,6 +81,7 @@ def statuses(client, result):
     return [run.info.status for run in runs_of(client, result)]
 
 
+@pytest.mark.slow
 def test_the_server_answers_to_its_service_name_only(url):
     assert fetch(url + EXPERIMENTS, {"Host": "mlflow:5000"})
     with pytest.raises(HTTPError, match="403"):

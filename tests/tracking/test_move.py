@@ -86,6 +86,7 @@ def test_a_copy_leaves_its_original_alone_and_a_link_is_no_move(old, tmp_path):
 
 
 @pytest.mark.parametrize("call", ["rename_experiment", "log_batch", "set_tag", "delete_experiment"])
+@pytest.mark.slow
 def test_a_move_that_is_stopped_goes_on_even_after_another(old, tmp_path, monkeypatch, call):
     real = getattr(MlflowClient, call)
 

@@ -175,6 +175,7 @@ def test_one_bad_job_holds_back_no_other(tmp_path, monkeypatch, capsys, caplog):
     assert only_run(results["b"]) and only_run(results["c"])
 
 
+@pytest.mark.slow
 def test_logging_sends_no_telemetry_and_leaves_the_environment_alone(tmp_path):
     store(tmp_path, ramp([0]))
     script = """
