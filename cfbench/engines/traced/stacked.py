@@ -1,7 +1,7 @@
 """The stacked speed for any code: a trace's operations, done again for many learners at once by `torch.vmap`.
 
-A trace always runs at one width, and a seed or probe always has the same place in it. So its bits do not
-depend on what the other places hold.
+A trace always runs at one width, and a seed or probe always has the same position in it. So its bits do not
+depend on what the other positions hold.
 """
 
 import warnings
@@ -40,12 +40,12 @@ class StackedEngine(TracedEngine):
         return not self.accelerated and super().is_too_large(products)
 
     def admit(self, trace: Trace) -> None:
-        if not self.accelerated and _lane_bytes(trace) * self.widest > self.budget:
+        if not self.accelerated and _bytes_each(trace) * self.widest > self.budget:
             raise Untraceable(TOO_LARGE)
 
-    def build(self, trace: Trace, results: list[View], learns: bool, feed: Feed, examples: int) -> "Replay":
-        width = max(1, min(self.widest, self.budget // _lane_bytes(trace))) if examples else 1
-        return Replay(trace, results, feed, width, self.device)
+    def build(self, trace: Trace, results: list[View], learns: bool, feed: Feed, examples: int) -> "Repeater":
+        width = max(1, min(self.widest, self.budget // _bytes_each(trace))) if examples else 1
+        return Repeater(trace, results, feed, width, self.device)
 
     def drive(
         self, variants: Sequence[Variant], taken: np.ndarray, learns: bool, rows: Rows, feed: Feed, work: Work
@@ -86,25 +86,27 @@ def _put_through(
     places, batches, left = work.who[nth], work.rows[nth, steps], np.ones(len(nth), bool)
     forms, sizes = rows.forms[places], (batches >= 0).sum(1)
     for number, variant in enumerate(variants):
-        replay = variant.code
+        repeater = variant.code
         waiting = np.flatnonzero(left & (forms == variant.before.number) & (sizes == variant.examples))
         while len(waiting):
-            lanes, first = np.unique((rows.seeds[places] if learns else steps)[waiting] % replay.width, True)
+            positions, first = np.unique(
+                (rows.seeds[places] if learns else steps)[waiting] % repeater.width, True
+            )
             jobs, waiting = waiting[first], np.delete(waiting, first)
-            every = np.full(replay.width, jobs[0])  # an unused place repeats another's work
-            every[lanes] = jobs
-            chosen = batches[every][batches[every] >= 0].reshape(replay.width, variant.examples)
-            held = replay(states[places[every]], feed, chosen)[lanes]
-            jobs, lanes = jobs[held], lanes[held]
+            every = np.full(repeater.width, jobs[0])  # an unused position repeats another's work
+            every[positions] = jobs
+            chosen = batches[every][batches[every] >= 0].reshape(repeater.width, variant.examples)
+            held = repeater(states[places[every]], feed, chosen)[positions]
+            jobs, positions = jobs[held], positions[held]
             left[jobs], taken[places[jobs], number] = False, 1
-            work.results[nth[jobs], steps[jobs]] = replay.results()[lanes]
+            work.results[nth[jobs], steps[jobs]] = repeater.results()[positions]
             if learns:
                 rows.forms[places[jobs]] = variant.after.number
-                states[places[jobs], : variant.after.size] = replay.state[lanes, : variant.after.size]
+                states[places[jobs], : variant.after.size] = repeater.state[positions, : variant.after.size]
     return left
 
 
-class Replay:
+class Repeater:
     """One trace, with memory for `width` learners. Its views of that memory are made once."""
 
     def __init__(self, trace: Trace, results: list[View], feed: Feed, width: int, device: str) -> None:
@@ -127,11 +129,11 @@ class Replay:
         }
         self.tensors = {view: each for view, each in tensors.items() if view not in self.constants}
         self.held = torch.ones(width, dtype=torch.bool, device=device)
-        self.unseeded: Any = None  # each place's seed and count, and the stream, until the first draw
+        self.unseeded: Any = None  # each position's seed and count, and the stream, until the first draw
         self.generators = [torch.Generator() for _ in range(width)]
 
     def __call__(self, states: Tensor, feed: Feed, rows: np.ndarray) -> np.ndarray:
-        """Run it from a state and a batch for each place. Returns where all its guards have held."""
+        """Run it from a state and a batch for each position. Returns where all its guards have held."""
         size = min(states.shape[1], self.state.shape[1])
         self.state[:, :size] = states[:, :size]
         for name, place in feed.places.items() if rows.size else ():
@@ -153,7 +155,7 @@ class Replay:
         return self.ends[:, self.span].cpu().numpy().view(np.float64)
 
     def _together(self, calls: list[Call]) -> None:
-        """Do some calls for all places, and clear the list."""
+        """Do some calls for all positions, and clear the list."""
         views = [
             view
             for view in dict.fromkeys(view for call in calls for view in call.views)
@@ -171,7 +173,7 @@ class Replay:
         calls.clear()
 
     def _draw(self, call: Call) -> None:
-        """Each place draws by itself and on the CPU, as its learner would."""
+        """Each position draws by itself and on the CPU, as its learner would."""
         if call.name in ("reseed", "hashed"):
             seeds, counts = (self._each(view).cpu().numpy().reshape(-1) for view in call.args[:2])
             if call.name == "hashed":
@@ -181,13 +183,13 @@ class Replay:
             self.unseeded = (seeds, counts, call.args[2]) if call.name == "reseed" else self.unseeded
             return
         known = {view: self._each(view).cpu() for view in call.views}
-        for lane, generator in enumerate(self.generators):
+        for position, generator in enumerate(self.generators):
             if self.unseeded:
                 seeds, counts, stream = self.unseeded
-                generator.manual_seed(global_seed(seeds[lane], counts[lane], stream))
+                generator.manual_seed(global_seed(seeds[position], counts[position], stream))
             with torch.random.fork_rng([]):
                 torch.default_generator.set_state(generator.get_state())
-                _redo(call, {view: each[lane] for view, each in known.items()}, self.held, "cpu")
+                _redo(call, {view: each[position] for view, each in known.items()}, self.held, "cpu")
                 generator.set_state(torch.default_generator.get_state())
         self.unseeded = None
         for view in call.written:
@@ -254,6 +256,6 @@ def _strided(memory: Tensor, view: View) -> Tensor:
     return memory.as_strided(shape, strides, int(memory.storage_offset()) + view.offset)
 
 
-def _lane_bytes(trace: Trace) -> int:
+def _bytes_each(trace: Trace) -> int:
     buffers = {view.buffer for call in trace.calls for view in call.views}
     return 1 + sum(each.bytes for each in buffers if each.region != "constants")
