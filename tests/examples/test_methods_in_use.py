@@ -13,14 +13,23 @@ EXAMPLES = ROOT / "examples"
 RUN = """
 for own in [{"_target_": Distillation, "strength": 0.1, "period": 100}, {"_target_": ActivationPenalty, "strength": 0.1}]:
     for methods in ([own], ["replay", own]):
-        cfbench.run_experiment("setting.episodes=1", methods=methods, results_dir="notebook", track=False)
+        cfbench.run_experiment("setting.episodes=1", "metrics=[rmsve]", methods=methods, results_dir="notebook", track=False)
 """  # noqa: E501
 
 
 @pytest.mark.slow
 def test_a_notebook_gives_what_the_command_line_does(tmp_path):
     lists = "methods=[distillation],[replay,distillation],[activation_penalty],[replay,activation_penalty]"
-    cfbench("--config-dir", EXAMPLES, "-m", lists, "setting.episodes=1", cwd=tmp_path, env=UNLOGGED)
+    cfbench(
+        "--config-dir",
+        EXAMPLES,
+        "-m",
+        lists,
+        "setting.episodes=1",
+        "metrics=[rmsve]",
+        cwd=tmp_path,
+        env=UNLOGGED,
+    )
     cells = [(EXAMPLES / f"{name}.py").read_text() for name in ("distillation", "activation_penalty")]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in [*cells, RUN]])
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()

@@ -213,7 +213,7 @@ from cfbench.config.compose import compose
 lines = {"car": [], "acrobot": ["setting=acrobot"], "ranks": ["metrics=[effective_rank]"]}
 keys = {name: build_job(*compose(line)).key for name, line in lines.items()}
 assert "torch" not in sys.modules
-print(json.dumps(keys | {"ewc": build_job(*compose(["method=ewc"])).key} if EWC else keys))
+print(json.dumps(keys | {"ewc": build_job(*compose(["method=ewc", "engine=torch"])).key} if EWC else keys))
 """
 
 

@@ -119,7 +119,9 @@ OTHERS = {
     ],
 )
 def test_methods_and_options(case, name):
-    assert_as_eager(case, CASES[case].recipe(**OTHERS[name]), lapses=name == "rare_resets")
+    assert_as_eager(
+        case, CASES[case].recipe(**{"optimizer": RULES["sgd"]} | OTHERS[name]), lapses=name == "rare_resets"
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,7 +133,7 @@ def test_methods_and_options(case, name):
         ),
         slow("heads_in_batches", OTHERS["distillation"]),
         slow("target_network", {"optimizer": made("torch.optim.AdamW", lr=0.002), "clip_norm": 1.0}),
-        slow("classes", OTHERS["upgd"]),
+        slow("td", {"method": (METHODS["upgd"], made(tripping.FirstLosses)), "optimizer": RULES["sgd"]}),
         *(slow("td", {"optimizer": made(each, lr=0.005)}) for each in (tripping.ByValue, tripping.Noisy)),
         ("td", {"optimizer": made(tripping.LateSorting, lr=0.005)}),
     ],
@@ -216,7 +218,7 @@ def test_a_trace_that_comes_to_differ_stops_the_job(monkeypatch):
 
 @pytest.mark.slow
 def test_a_failed_guard_leaves_the_batch_as_it_was():
-    assert_as_eager("td", CASES["td"].recipe(method=made(tripping.ChangingItsBatch)))
+    assert_as_eager("td", CASES["td"].recipe(RULES["sgd"], made(tripping.ChangingItsBatch)))
 
 
 def test_an_index_out_of_range_is_an_error():

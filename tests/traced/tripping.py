@@ -191,3 +191,15 @@ class Resetting(cfbench.Method):
     def after_step(self, learner, step):
         if learner.count == LATE:
             learner.reset_units("linear1", [1, 2], "linear2")
+
+
+class FirstLosses(cfbench.Method):
+    """Past its branch, its index is out of range."""
+
+    def start(self, learner):
+        self.first, self.place = torch.zeros(5), torch.zeros(1, dtype=torch.int64)
+
+    def after_step(self, learner, step):
+        if self.place < 5:
+            self.first[self.place] = step.loss.detach()
+        self.place += (self.place << 1 >= 0).long()

@@ -206,8 +206,10 @@ class Tracer(ABC):
         work = feed.work(zero, rows[None, None].copy(), zero + 1, variant.words)
         try:
             self.drive([variant], np.zeros((1, 1), np.uint8), routine.learns, stack, feed, work)
-        except RuntimeError as error:
-            raise Untraceable(f"cannot be stacked ({str(error).splitlines()[0].rstrip('.')})") from error
+        except Exception as error:  # the same code has just run without a trace
+            raise Untraceable(
+                f"cannot be stacked ({str(error).partition(chr(10))[0].rstrip('.')})"
+            ) from error
         results = [torch.from_numpy(each) for each in variant.unpack(work.results[0, 0])]
         return Effect(results, variant.after, stack.states[0]) if work.done[0] == 1 else None
 

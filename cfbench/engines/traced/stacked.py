@@ -4,7 +4,6 @@ A trace always runs at one width, and a seed or probe always has the same positi
 depend on what the other positions hold.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from cfbench.learner.randomness import global_seed, uniform_draws
 from cfbench.learner.recipe import Recipe
 
 WIDEST = {"cpu": 16, "cuda": 128}
-BUDGET = {"cpu": 2**26, "cuda": 2**31}  # bytes for all the tensors of one trace
+BUDGET = {"cpu": 2**26, "cuda": 2**29}  # bytes for all the tensors of one trace
 
 
 class StackedEngine(TracedEngine):
@@ -32,19 +31,24 @@ class StackedEngine(TracedEngine):
 
     def __init__(self, recipe: Recipe, device: str) -> None:
         self.device = "cpu"  # where it is tried, since a cluster's login node has no GPU
-        self.widest, self.budget, self.accelerated = WIDEST[device], BUDGET[device], device == "cuda"
+        self.accelerated = device == "cuda"
+        # An operation without a rule would warn at every update, and there is no public switch.
+        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
         super().__init__(recipe)
-        self.device, self.workers, self.stack_size = device, 1, min(self.stack_size, self.widest)
+        self.device, self.workers, self.stack_size = device, 1, min(self.stack_size, WIDEST[device])
 
     def is_too_large(self, products: int) -> bool:
         return not self.accelerated and super().is_too_large(products)
 
     def admit(self, trace: Trace) -> None:
-        if not self.accelerated and _bytes_each(trace) * self.widest > self.budget:
+        if not self.accelerated and _bytes_each(trace) * WIDEST["cpu"] > BUDGET["cpu"]:
             raise Untraceable(TOO_LARGE)
+        for call in trace.calls if self.accelerated else ():
+            if call.name.endswith("_for_cpu") or call.name.startswith("mkldnn"):
+                raise Untraceable(f"is traced on the CPU, where it uses {call.name}")
 
     def build(self, trace: Trace, results: list[View], learns: bool, feed: Feed, examples: int) -> "Repeater":
-        width = max(1, min(self.widest, self.budget // _bytes_each(trace))) if examples else 1
+        width = max(1, min(WIDEST[self.device], BUDGET[self.device] // _bytes_each(trace))) if examples else 1
         return Repeater(trace, results, feed, width, self.device)
 
     def drive(
@@ -52,8 +56,7 @@ class StackedEngine(TracedEngine):
     ) -> None:
         states = torch.from_numpy(rows.states).to(self.device)
         going = np.ones(len(work.who), bool)
-        with working(self.device, torch.no_grad), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*batching rule")
+        with working(self.device, torch.no_grad):
             while (going := going & (work.done < work.steps) & (taken[work.who].sum(1) <= MOST_PATHS)).any():
                 # A seed's updates follow one another, but those that are thrown away need not.
                 nth = np.flatnonzero(going)
@@ -134,6 +137,16 @@ class Repeater:
 
     def __call__(self, states: Tensor, feed: Feed, rows: np.ndarray) -> np.ndarray:
         """Run it from a state and a batch for each position. Returns where all its guards have held."""
+        try:
+            return self._run(states, feed, rows)
+        except (RuntimeError, IndexError):  # past a failed guard, a position does what its code never would
+            held = self.held.cpu().numpy().copy()
+            if held.all():
+                raise
+            sound = np.where(held, np.arange(self.width), held.argmax())
+            return self(states[sound], feed, rows[sound]) & held if held.any() else held
+
+    def _run(self, states: Tensor, feed: Feed, rows: np.ndarray) -> np.ndarray:
         size = min(states.shape[1], self.state.shape[1])
         self.state[:, :size] = states[:, :size]
         for name, place in feed.places.items() if rows.size else ():

@@ -1,6 +1,7 @@
 """Running a learner's own code once, and writing down each operation on tensors."""
 
 import random
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -112,7 +113,7 @@ class Trace(TorchDispatchMode):
         self.calls.append(Call("move", [source], {}, [target]))
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, operation.overloadpacket.__name__.removesuffix("_")
+        kwargs, name = kwargs or {}, re.sub(r"(?<!_)_$", "", operation.overloadpacket.__name__)
         if name == "lift_fresh":  # a new tensor from Python's or NumPy's values, which may then be changed
             name, operation = "clone", torch.ops.aten.clone.default
         if operation.namespace == "profiler" or operation.is_view or name == "_unsafe_view":
