@@ -98,7 +98,8 @@ def test_muon_moves_the_weights_as_it_does_in_pytorch():
 
 
 OTHERS = {
-    **{name: {"method": method} for name, method in METHODS.items()},
+    # tests/released holds the other built-in methods, compiled, to their numbers.
+    "replay": {"method": METHODS["replay"]},
     "distillation": {
         "method": (METHODS["replay"], made("distillation.Distillation", strength=0.5, period=4))
     },
